@@ -5,9 +5,12 @@ permissions:
 jobs:
   ci:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        # The compatibility check needs the released commit.
+        with:
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install 1.95.0 --profile default && rustup default 1.95.0
       # The test servers run in a namespace that has only loopback.

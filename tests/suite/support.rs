@@ -69,6 +69,26 @@ pub fn dynamodb_client(wire: &Wire, retries: aws_config::retry::RetryConfig) -> 
     aws_sdk_dynamodb::Client::from_conf(config.build())
 }
 
+/// A configuration that asks its provider for each attempt. The provider fails after the time that `fault` gives.
+pub fn with_credentials(
+    wire: &Wire,
+    fault: impl Fn() -> Option<Duration> + Send + Sync + 'static,
+) -> SdkConfig {
+    use aws_credential_types::provider::{SharedCredentialsProvider, error::CredentialsError};
+
+    let provider = aws_credential_types::credential_fn::provide_credentials_fn(move || {
+        let fails_after = fault();
+        async move {
+            let Some(time) = fails_after else { return Ok(relent_testkit::internal::dummy_credentials()) };
+            tokio::time::sleep(time).await;
+            Err(CredentialsError::provider_timed_out(time))
+        }
+    });
+    let config =
+        wire.sdk_config().into_builder().credentials_provider(SharedCredentialsProvider::new(provider));
+    config.identity_cache(aws_config::identity::IdentityCache::no_cache()).build()
+}
+
 /// A simulator with a stream called `stream`.
 pub fn kinesis(shards: u32) -> (Kinesis, aws_sdk_kinesis::Client) {
     let service = Kinesis::new();

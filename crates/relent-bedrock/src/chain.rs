@@ -85,7 +85,7 @@ impl Caller {
                 }
             };
             account.attempts += 1;
-            let failure =
+            let mut failure =
                 match self.retry.until_interrupted(send(call.clone())).instrument(attempts.span()).await {
                     Ok(Ok((output, usage))) => {
                         attempts.succeeded(&call);
@@ -95,11 +95,17 @@ impl Caller {
                     Ok(Err(failure)) => failure,
                     Err(cause) => {
                         attempts.cut_off(&call, cause);
-                        account.unanswered += 1;
-                        account.tokens_on_failed_attempts += tokens;
+                        if call.transmissions() > 0 {
+                            account.unanswered += 1;
+                            account.tokens_on_failed_attempts += tokens;
+                        }
                         return Err(cause);
                     }
                 };
+            // It timed out while it waited for credentials.
+            if failure.kind == ErrorKind::Unanswered && call.transmissions() == 0 {
+                (failure.kind, failure.used_tokens) = (ErrorKind::Transient, false);
+            }
             account.unanswered += u32::from(failure.kind == ErrorKind::Unanswered);
             match failure.kind {
                 _ if failure.used_tokens => {

@@ -14,6 +14,7 @@ mod reader;
 mod reads;
 mod reply;
 mod request;
+mod schemas;
 mod size;
 mod table;
 mod transaction;

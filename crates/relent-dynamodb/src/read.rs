@@ -6,12 +6,14 @@ use std::sync::Arc;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::operation::batch_get_item::{BatchGetItemError, BatchGetItemOutput};
 use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnConsumedCapacity};
-use relent::internal::{Answer, BoxFuture, Call, Domain, Lane, Outcome, Rejection, Route, Service, Spec};
+use relent::internal::{
+    Answer, BoxFuture, Call, Changed, Domain, Lane, Outcome, Rejection, Route, Service, Spec,
+};
 use relent::{InvalidSetting, Retry};
-use relent_sdk::internal::{interceptor_reading_reasons, rejection};
+use relent_sdk::internal::{interceptor, rejection};
 
 use crate::projection::Projection;
-use crate::reply::{FOREIGN_ARN, match_unprocessed, throttling_reason};
+use crate::reply::{VALIDATION, match_unprocessed, throttling_reason};
 use crate::size::Size;
 use crate::table::{check_name, key_identity};
 use crate::{Item, canonical};
@@ -76,13 +78,9 @@ impl Service for BatchGet {
             .set_return_consumed_capacity(consumed_capacity.then_some(ReturnConsumedCapacity::Total));
         let reply = request
             .customize()
-            .interceptor(interceptor_reading_reasons(call, throttling_reason!(BatchGetItemError)))
+            .interceptor(interceptor(call).reading_reasons(throttling_reason!(BatchGetItemError)))
             .send();
-        Box::pin(async move {
-            reply
-                .await
-                .map_err(|error| rejection(error, &["ValidationException"], &["Expression", FOREIGN_ARN]))
-        })
+        Box::pin(async move { reply.await.map_err(|error| rejection(error, &VALIDATION)) })
     }
 
     fn read(&mut self, reply: Self::Reply, keys: &[&Item], _: &[usize]) -> Result<Answer, Rejection> {
@@ -121,7 +119,9 @@ impl Service for BatchGet {
         None
     }
 
-    fn learn(&mut self, (): ()) {}
+    fn learn(&mut self, (): ()) -> Result<Changed, InvalidSetting> {
+        Ok(Changed::Nothing)
+    }
 }
 
 /// The service takes a batch only if all of its keys have the same attributes.

@@ -87,6 +87,15 @@ impl Reader {
         self
     }
 
+    /// Audits the client under this reader's policy and deadline, with no network and no credentials.
+    ///
+    /// # Errors
+    ///
+    /// If an interceptor of the client ends the call first.
+    pub async fn audit(&self) -> Result<crate::Audit, crate::AuditError> {
+        Ok(crate::audit(&self.source.client).await?.under_batch_run(&self.options.retry))
+    }
+
     relent::batch_setters!(unit: "The unit is a key.");
 }
 

@@ -3,9 +3,27 @@
 use std::collections::HashMap;
 
 use relent::internal::{Detail, Outcome, Rejection};
+use relent_sdk::internal::Validation;
 
-/// In the `ValidationException` for a table's ARN from another region.
-pub(crate) const FOREIGN_ARN: &str = "Invalid AWS region";
+/// The wording is DynamoDB's and DynamoDB Local's. A message that is not listed only takes longer to judge.
+pub(crate) const VALIDATION: Validation = Validation {
+    codes: &["ValidationException", "ItemCollectionSizeLimitExceededException"],
+    about_an_entry: &[
+        "ItemCollectionSizeLimitExceededException",
+        "One or more parameter values",
+        "Item size",
+        "list of item keys contains duplicates",
+        "key element does not match the schema",
+        "required keys was not given a value",
+        "Nesting Levels",
+        "Supplied AttributeValue",
+        "significant digits",
+        "Number overflow",
+        "Number underflow",
+        "cannot be converted to a numeric value",
+    ],
+    about_the_request: &["KMS key", "Invalid AWS region", "Expression"],
+};
 
 /// A function for the limit that a throttled call names. Each operation has an error type of its own, with like variants.
 macro_rules! throttling_reason {

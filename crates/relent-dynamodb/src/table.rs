@@ -1,13 +1,7 @@
 //! A table's name and key.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
-
-use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::error::ProvideErrorMetadata;
-use aws_sdk_dynamodb::types::{AttributeValue, KeyType};
-use relent::internal::lock;
-use relent::{InvalidSetting, Retry};
+use aws_sdk_dynamodb::types::AttributeValue;
+use relent::InvalidSetting;
 
 use crate::{Item, canonical};
 
@@ -29,7 +23,7 @@ pub(crate) fn check_name(table: &str) -> Result<(), InvalidSetting> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct KeySchema {
     pub(crate) partition: String,
     pub(crate) sort: Option<String>,
@@ -79,50 +73,4 @@ fn check_key_part(value: &AttributeValue, max_bytes: usize) -> Result<(), &'stat
         return Err("a partition key takes 1 to 2,048 bytes, and a sort key 1 to 1,024");
     }
     Ok(())
-}
-
-/// The key schemas that a writer and its clones know, by table. `None`: DescribeTable is denied.
-#[derive(Clone, Default)]
-pub(crate) struct Schemas(Arc<Mutex<HashMap<String, Option<Arc<KeySchema>>>>>);
-
-impl Schemas {
-    pub(crate) fn get(&self, table: &str) -> Option<Arc<KeySchema>> {
-        lock(&self.0).get(table).cloned().flatten()
-    }
-
-    pub(crate) async fn look_up(
-        &self,
-        client: &Client,
-        table: &str,
-        limits: &Retry,
-    ) -> Option<Arc<KeySchema>> {
-        if let Some(known) = lock(&self.0).get(table) {
-            return known.clone();
-        }
-        let describe = |interceptor| {
-            client.describe_table().table_name(table).customize().interceptor(interceptor).send()
-        };
-        let schema = match relent_sdk::retry(limits, describe).await {
-            Ok(output) => {
-                let elements = output.table()?.key_schema();
-                let named = |role| {
-                    elements.iter().find(|key| key.key_type == role).map(|key| key.attribute_name.clone())
-                };
-                Some(Arc::new(KeySchema { partition: named(KeyType::Hash)?, sort: named(KeyType::Range) }))
-            }
-            Err(error) => {
-                let code = error.last_error().and_then(ProvideErrorMetadata::code);
-                tracing::warn!(
-                    table,
-                    code,
-                    "DescribeTable failed, so batches go one at a time; `Writer::key` avoids it"
-                );
-                // Any other failure may pass, so the next run asks again.
-                code.filter(|code| *code == "AccessDeniedException")?;
-                None
-            }
-        };
-        lock(&self.0).insert(table.to_owned(), schema.clone());
-        schema
-    }
 }

@@ -3,8 +3,6 @@
 
 use std::error::Error;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
@@ -13,9 +11,7 @@ use aws_sdk_dynamodb::operation::transact_write_items::{TransactWriteItemsError,
 use aws_sdk_dynamodb::types::{CancellationReason, ReturnConsumedCapacity, TransactWriteItem};
 use futures_util::future::BoxFuture;
 use relent::{Cause, Class, Deadline, Retry, RetryError, Verdict};
-
-/// A token lasts ten minutes. The rest is a margin for a request on its way.
-const TOKEN_USE: Duration = Duration::from_secs(9 * 60);
+use relent_sdk::internal::TOKEN_LIFETIME;
 
 /// Applies `actions` as one transaction, at most once, with the defaults of [`Transaction`].
 ///
@@ -54,16 +50,9 @@ impl Transaction {
     /// [`TransactionError`], at once if a condition failed.
     pub fn send(self) -> BoxFuture<'static, Result<TransactWriteItemsOutput, TransactionError>> {
         Box::pin(async move {
-            let limits = self.retry.idempotent(true).at_latest(Deadline::after(TOKEN_USE));
+            let limits = self.retry.idempotent(true).at_latest(Deadline::after(TOKEN_LIFETIME));
             let send = |interceptor| self.request.clone().customize().interceptor(interceptor).send();
-            // It is waited out like a throttle, but another sender of the token may be applying it.
-            let in_progress = AtomicBool::new(false);
-            let classify = |error: &SdkError<TransactWriteItemsError>| {
-                in_progress.fetch_or(error.code() == Some("TransactionInProgressException"), Relaxed);
-                classify(error)
-            };
-            let result = relent_sdk::retry_with(&limits, classify, send).await;
-            result.map_err(|error| TransactionError(error.or_in_doubt(in_progress.into_inner())))
+            relent_sdk::retry_with(&limits, classify, send).await.map_err(TransactionError)
         })
     }
 
@@ -94,12 +83,14 @@ fn classify(error: &SdkError<TransactWriteItemsError>) -> Verdict {
     let verdict = relent_sdk::classify(error);
     let codes = || reasons(error).iter().filter_map(CancellationReason::code).filter(|code| *code != "None");
     let is_throttle = |code: &str| matches!(code, "ThrottlingError" | "ProvisionedThroughputExceeded");
-    let class = match error.code() {
-        Some("TransactionConflictException") => Class::Transient,
-        _ if codes().next().is_none() => verdict.class(),
-        _ if !codes().all(|code| is_throttle(code) || code == "TransactionConflict") => Class::Permanent,
-        _ if codes().any(is_throttle) => Class::Throttled,
-        _ => Class::Transient,
+    let class = if codes().next().is_none() {
+        verdict.class()
+    } else if !codes().all(|code| is_throttle(code) || code == "TransactionConflict") {
+        Class::Permanent
+    } else if codes().any(is_throttle) {
+        Class::Throttled
+    } else {
+        Class::Transient
     };
     Verdict::new(class, verdict.retry_after())
 }

@@ -9,7 +9,8 @@ use futures_util::Stream;
 use futures_util::future::BoxFuture;
 use relent::internal::{Options, run_all, run_stream};
 
-use crate::table::{KeySchema, Schemas};
+use crate::schemas::Schemas;
+use crate::table::KeySchema;
 use crate::write::{BatchWrite, Target};
 use crate::{Incomplete, Report, StreamItem, WriteEntry};
 
@@ -115,8 +116,9 @@ impl<T: WriteEntry> Writer<T> {
 
     /// Skips a write that has not been sent when a later one to the same key arrives. Default: `false`.
     ///
-    /// It saves capacity, but DynamoDB Streams will not see the skipped versions. A key given to
-    /// [`key`](Writer::key) must be the table's whole key, or different items would be taken for one.
+    /// It saves capacity, but DynamoDB Streams will not see the skipped versions. Before it skips a write, a run
+    /// checks the table's key with DescribeTable, and stops if [`key`](Writer::key) named another. If that is
+    /// denied, the key that you named must be the whole key, or different items would be taken for one.
     /// It is off for a run that names two tables alike, as by a name and an ARN.
     pub fn coalesce(mut self, coalesce: bool) -> Self {
         self.options.coalesce = coalesce;
@@ -127,6 +129,15 @@ impl<T: WriteEntry> Writer<T> {
     pub fn return_consumed_capacity(mut self, wanted: bool) -> Self {
         self.target.consumed_capacity = wanted;
         self
+    }
+
+    /// Audits the client under this writer's policy and deadline, with no network and no credentials.
+    ///
+    /// # Errors
+    ///
+    /// If an interceptor of the client ends the call first.
+    pub async fn audit(&self) -> Result<crate::Audit, crate::AuditError> {
+        Ok(crate::audit(&self.target.client).await?.under_batch_run(&self.options.retry))
     }
 
     relent::batch_setters!(unit: "The unit is a write unit: one for each started KiB of an item.", writes: T);

@@ -6,13 +6,19 @@ use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::operation::put_records::PutRecordsOutput;
 use aws_sdk_kinesis::types::PutRecordsRequestEntry;
 use relent::internal::{
-    Answer, BoxFuture, Call, Detail, Domain, Lane, Outcome, Rejection, Route, Service, Spec,
+    Answer, BoxFuture, Call, Changed, Detail, Domain, Lane, Outcome, Rejection, Route, Service, Spec,
 };
 use relent::{InvalidSetting, Retry};
-use relent_sdk::internal::{interceptor, rejection};
+use relent_sdk::internal::{Validation, interceptor, rejection};
 
 use crate::shards::{ShardMap, Shards};
 use crate::{Order, Stored, record};
+
+const VALIDATION: Validation = Validation {
+    codes: &["ValidationException", "InvalidArgumentException"],
+    about_an_entry: &["at 'records.", "ExplicitHashKey", "Records size exceeds"],
+    about_the_request: &["specified in the ARN", "'streamARN'"],
+};
 
 pub(crate) type OnStored = Arc<dyn Fn(usize, Stored) + Send + Sync>;
 
@@ -90,6 +96,7 @@ impl Service for PutRecords {
         let ordered_key = record.partition_key().filter(|_| self.target.order == Order::PerKey);
         let bytes = record::size(record);
         Route {
+            target: 0,
             domain,
             partition: None,
             lane: ordered_key.map_or(Lane::Free, |key| Lane::Key(key.as_bytes().into())),
@@ -109,9 +116,7 @@ impl Service for PutRecords {
         let request = self.target.client.put_records().set_stream_name(name).set_stream_arn(arn);
         let request = request.set_records(Some(records.iter().copied().cloned().collect()));
         let reply = request.customize().interceptor(interceptor(call)).send();
-        let invalid = &["ValidationException", "InvalidArgumentException"];
-        let bad_arn = &["specified in the ARN", "'streamARN'"];
-        Box::pin(async move { reply.await.map_err(|error| rejection(error, invalid, bad_arn)) })
+        Box::pin(async move { reply.await.map_err(|error| rejection(error, &VALIDATION)) })
     }
 
     fn read(
@@ -154,8 +159,13 @@ impl Service for PutRecords {
             .flatten()
     }
 
-    fn learn(&mut self, map: Self::Found) {
+    fn learn(&mut self, map: Self::Found) -> Result<Changed, InvalidSetting> {
         (self.map, self.wants_map) = (map, false);
+        Ok(Changed::Domains)
+    }
+
+    fn shard_count(&self) -> usize {
+        self.map.as_ref().map_or(0, |map| map.len())
     }
 }
 

@@ -47,6 +47,10 @@ impl ShardMap {
         self.by_hash_key.get(first_above).filter(|(range, _)| range.contains(&hash_key)).map(|(_, id)| id)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.ids.len()
+    }
+
     pub(crate) fn has(&self, shard_id: &str) -> bool {
         self.ids.contains(shard_id)
     }

@@ -135,6 +135,15 @@ impl Writer {
         self
     }
 
+    /// Audits the client under this writer's policy and deadline, with no network and no credentials.
+    ///
+    /// # Errors
+    ///
+    /// If an interceptor of the client ends the call first.
+    pub async fn audit(&self) -> Result<crate::Audit, crate::AuditError> {
+        Ok(crate::audit(&self.target.client).await?.under_batch_run(&self.options.retry))
+    }
+
     relent::batch_setters!(
         unit: "The unit is a record, and one that is larger than 1 KiB counts as its size in KiB.",
         writes: PutRecordsRequestEntry

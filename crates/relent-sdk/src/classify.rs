@@ -1,4 +1,7 @@
-//! What an SDK error means for the next attempt. The SDK itself never asks whether a request was applied.
+//! What an SDK error means for the next attempt.
+//!
+//! The SDK decides whether an error is worth retrying. [`Failure::class`] starts from that verdict, applies the
+//! few codes that the SDK gets wrong, and adds what the SDK never asks: whether the request may have been applied.
 
 use std::error::Error;
 use std::io;
@@ -9,85 +12,108 @@ use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_smithy_types::retry::{ErrorKind, ProvideErrorKind};
-use relent::internal::{Detail, Rejection};
 use relent::{Class, Verdict};
 
 use crate::SdkError;
+
+/// Codes that the SDK does not retry, though nothing was applied and another attempt may work.
+const EXCEPTIONS: &[(&str, Class)] =
+    &[("KMSThrottlingException", Class::Throttled), ("TransactionConflictException", Class::Transient)];
 
 /// Classifies the error of any SDK operation, with the server's `Retry-After` or `x-amz-retry-after`.
 ///
 /// | Error | Class |
 /// |---|---|
 /// | A throttling code, `KMSThrottlingException`, or status 429 | `Throttled` |
-/// | A connection that was never made, or an error that the service models as retryable | `Transient` |
+/// | A connection that was never made, `TransactionConflictException`, or another error that the SDK retries | `Transient` |
 /// | A time-out, a broken connection, status 408 or 5xx, or a reply that does not parse | `MayHaveApplied` |
 /// | Anything else | `Permanent` |
+///
+/// If the call had an [`AttemptInterceptor`](crate::AttemptInterceptor), "retries" is the verdict of the client's
+/// own classifiers, which covers an expired token and a skewed clock. Otherwise it comes from the SDK's list of codes.
 pub fn classify<E: ProvideErrorMetadata + ProvideErrorKind>(error: &SdkError<E>) -> Verdict {
     let class = match error {
-        SdkError::TimeoutError(_) | SdkError::ResponseError(_) => Class::MayHaveApplied,
+        SdkError::TimeoutError(_) | SdkError::ResponseError(_) => Failure::Unanswered.class(),
         SdkError::DispatchFailure(failure) => {
-            failure.as_connector_error().map_or(Class::Permanent, of_connector)
+            failure.as_connector_error().map_or(Failure::NotSent, Failure::of_connector).class()
         }
-        SdkError::ServiceError(error) => {
-            let code = ProvideErrorMetadata::code(error.err()).unwrap_or_default();
-            let kind = if THROTTLING_ERRORS.contains(&code) || code == "KMSThrottlingException" {
-                Some(ErrorKind::ThrottlingError)
-            } else if TRANSIENT_ERRORS.contains(&code) {
-                Some(ErrorKind::TransientError)
-            } else {
-                error.err().retryable_error_kind()
-            };
-            of_reply(error.raw(), kind)
-        }
-        _ => Class::Permanent,
+        SdkError::ServiceError(error) => match error.raw().extension::<Class>() {
+            Some(class_from_interceptor) => *class_from_interceptor,
+            None => {
+                let code = ProvideErrorMetadata::code(error.err());
+                let retried_as = code.and_then(listed_kind).or(error.err().retryable_error_kind());
+                Failure::Replied { status: error.raw().status().as_u16(), code, retried_as }.class()
+            }
+        },
+        _ => Failure::NotSent.class(),
     };
-    Verdict::new(class, error.raw_response().and_then(retry_after))
+    let exception = error.as_service_error().and_then(ProvideErrorMetadata::code).and_then(exception);
+    Verdict::new(exception.unwrap_or(class), error.raw_response().and_then(retry_after))
 }
 
-/// The failure of a whole batch request. `invalid_codes` blame an entry, unless the message has one of
-/// `request_phrases`: the services use the same codes for faults that no splitting would mend.
-#[doc(hidden)]
-pub fn rejection<E>(error: SdkError<E>, invalid_codes: &[&str], request_phrases: &[&str]) -> Rejection
-where
-    E: ProvideErrorMetadata + ProvideErrorKind + Error + Send + Sync + 'static,
-{
-    let class = classify(&error).class();
-    let code = error.as_service_error().and_then(ProvideErrorMetadata::code);
-    let too_large = error.raw_response().is_some_and(|response| response.status().as_u16() == 413);
-    let message = error.message().unwrap_or_default();
-    let blames_entry = code.is_some_and(|code| invalid_codes.contains(&code))
-        && !request_phrases.iter().any(|phrase| message.contains(phrase));
-    let invalid = too_large || class == Class::Permanent && blames_entry;
-    let detail = Detail::new(code.map(str::to_owned), Some(Box::new(error)));
-    Rejection { class, invalid, detail }
+/// How far a failed attempt got.
+#[derive(Clone, Copy)]
+pub(crate) enum Failure<'a> {
+    /// The client could not make the request, as without credentials.
+    NotSent,
+    NotConnected,
+    /// It left, and no readable reply came.
+    Unanswered,
+    Replied {
+        status: u16,
+        code: Option<&'a str>,
+        /// The SDK's verdict. `None` if it would not retry.
+        retried_as: Option<ErrorKind>,
+    },
 }
 
-/// A reply that the SDK took for an error, of the `kind` that it would retry as.
-pub(crate) fn of_reply(response: &HttpResponse, kind: Option<ErrorKind>) -> Class {
-    match (response.status().as_u16(), kind) {
-        (429, _) | (_, Some(ErrorKind::ThrottlingError)) => Class::Throttled,
-        (200..300 | 408 | 500.., _) => Class::MayHaveApplied,
-        (_, Some(_)) => Class::Transient,
-        (_, None) => Class::Permanent,
+impl Failure<'_> {
+    pub(crate) fn class(self) -> Class {
+        let (status, code, retried_as) = match self {
+            Self::NotSent => return Class::Permanent,
+            Self::NotConnected => return Class::Transient,
+            Self::Unanswered => return Class::MayHaveApplied,
+            Self::Replied { status, code, retried_as } => (status, code, retried_as),
+        };
+        code.and_then(exception).unwrap_or(match (status, retried_as) {
+            (429, _) | (_, Some(ErrorKind::ThrottlingError)) => Class::Throttled,
+            (200..300 | 408 | 500.., _) => Class::MayHaveApplied,
+            (_, Some(_)) => Class::Transient,
+            (_, None) => Class::Permanent,
+        })
+    }
+
+    /// hyper-util's errors are known by their text, because naming their type would bring hyper.
+    pub(crate) fn of_connector(error: &ConnectorError) -> Self {
+        let chain = || std::iter::successors(error.source(), |error| (*error).source());
+        let says = |text: &str| chain().any(|error| error.to_string() == text);
+        let is_refused = |error: &(dyn Error + 'static)| {
+            error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        };
+        if chain().any(is_refused) || says("client error (Connect)") {
+            Self::NotConnected
+        } else if error.is_io()
+            || error.is_timeout()
+            || error.as_other().is_some()
+            || says("client error (SendRequest)")
+        {
+            Self::Unanswered
+        } else {
+            // The SDK reports missing credentials and a bad endpoint as connector errors too.
+            Self::NotSent
+        }
     }
 }
 
-pub(crate) fn of_connector(error: &ConnectorError) -> Class {
-    let mut chain = std::iter::successors(error.source(), |error| (*error).source());
-    if chain.any(shows_no_connection) {
-        Class::Transient
-    } else if error.is_io() || error.is_timeout() || error.as_other().is_some() {
-        Class::MayHaveApplied
-    } else {
-        // The SDK reports missing credentials and a bad endpoint this way.
-        Class::Permanent
-    }
+fn exception(code: &str) -> Option<Class> {
+    EXCEPTIONS.iter().find(|(listed, _)| *listed == code).map(|(_, class)| *class)
 }
 
-/// The second test is hyper-util's word for a failed look-up, connect or handshake. Its type would bring hyper.
-fn shows_no_connection(error: &(dyn Error + 'static)) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-        || error.to_string() == "client error (Connect)"
+fn listed_kind(code: &str) -> Option<ErrorKind> {
+    let throttling = THROTTLING_ERRORS.contains(&code).then_some(ErrorKind::ThrottlingError);
+    throttling.or(TRANSIENT_ERRORS.contains(&code).then_some(ErrorKind::TransientError))
 }
 
 pub(crate) fn retry_after(response: &HttpResponse) -> Option<Duration> {

@@ -3,26 +3,30 @@
 //! It only ever lowers `max_attempts` in the merged `RetryConfig`. A config override would lose the
 //! client's mode, and `RetryForbidden` would hide throttles from the adaptive limiter.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use aws_smithy_runtime::client::retries::classifiers::run_classifiers_on_ctx;
 use aws_smithy_runtime_api::box_error::BoxError;
 use aws_smithy_runtime_api::client::interceptors::Intercept;
 use aws_smithy_runtime_api::client::interceptors::context::{
     BeforeSerializationInterceptorContextRef, BeforeTransmitInterceptorContextMut,
-    BeforeTransmitInterceptorContextRef, Error, FinalizerInterceptorContextRef, InterceptorContext,
+    BeforeTransmitInterceptorContextRef, Error, FinalizerInterceptorContextMut,
+    FinalizerInterceptorContextRef, InterceptorContext, Output,
 };
+use aws_smithy_runtime_api::client::orchestrator::{HttpResponse, Metadata, OrchestratorError};
 use aws_smithy_runtime_api::client::retries::RequestAttempts;
 use aws_smithy_runtime_api::client::retries::classifiers::{RetryAction, RetryReason};
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
-use aws_smithy_types::config_bag::{ConfigBag, Storable, StoreReplace};
+use aws_smithy_schema::protocol::SharedClientProtocol;
+use aws_smithy_types::config_bag::ConfigBag;
 use aws_smithy_types::retry::RetryConfig;
 use aws_smithy_types::timeout::TimeoutConfig;
 use relent::Class;
-use relent::internal::Call;
+use relent::internal::{Call, lock};
 
-use crate::classify::{of_connector, of_reply, retry_after};
+use crate::classify::{Failure, retry_after};
+use crate::token::TokenKeeper;
 
 /// Counts the transmissions of one SDK call, and keeps the SDK within the attempts that are left.
 ///
@@ -32,29 +36,45 @@ use crate::classify::{of_connector, of_reply, retry_after};
 pub struct AttemptInterceptor {
     call: Call,
     pub(crate) attached: Arc<AtomicBool>,
+    pub(crate) tokens: Option<Arc<Mutex<TokenKeeper>>>,
     throttling_reason: fn(&Error) -> Option<String>,
+    is_complete: fn(&Output) -> bool,
 }
 
 #[doc(hidden)]
 pub fn interceptor(call: Call) -> AttemptInterceptor {
-    interceptor_reading_reasons(call, |_| None)
+    let (attached, tokens) = (Arc::default(), None);
+    AttemptInterceptor { call, attached, tokens, throttling_reason: |_| None, is_complete: |_| true }
 }
 
-/// For a service whose errors name the limit that was hit. If a retry succeeds, the caller never sees them.
-#[doc(hidden)]
-pub fn interceptor_reading_reasons(
-    call: Call,
-    throttling_reason: fn(&Error) -> Option<String>,
-) -> AttemptInterceptor {
-    AttemptInterceptor { call, attached: Arc::default(), throttling_reason }
-}
+impl AttemptInterceptor {
+    /// For a service whose errors name the limit that was hit. If a retry succeeds, the caller never sees them.
+    #[doc(hidden)]
+    pub fn reading_reasons(self, throttling_reason: fn(&Error) -> Option<String>) -> Self {
+        Self { throttling_reason, ..self }
+    }
 
-/// The client's own limit, before we lowered it.
-#[derive(Debug)]
-struct OwnLimit(u32);
+    /// For an operation whose real replies always have some field, though the SDK does not require it.
+    #[doc(hidden)]
+    pub fn requiring(self, is_complete: fn(&Output) -> bool) -> Self {
+        Self { is_complete, ..self }
+    }
 
-impl Storable for OwnLimit {
-    type Storer = StoreReplace<Self>;
+    /// Whether a success is only the SDK's default for a reply that says nothing, as a faulty proxy sends.
+    /// The raw status decides, because aws-smithy-mocks puts its outputs in place of a 418.
+    fn is_hollow_success(&self, context: &InterceptorContext, cfg: &ConfigBag) -> bool {
+        let (Some(Ok(output)), Some(response)) = (context.output_or_error(), context.response()) else {
+            return false;
+        };
+        let is_empty = response.body().bytes().is_some_and(|body| body.trim_ascii().is_empty());
+        response.status().is_success()
+            && (is_empty && cfg.load::<Metadata>().is_some_and(always_has_body)
+                || !(self.is_complete)(output))
+    }
+
+    fn with_tokens<T>(&self, action: impl FnOnce(&mut TokenKeeper) -> T) -> Option<T> {
+        self.tokens.as_ref().map(|tokens| action(&mut lock(tokens)))
+    }
 }
 
 impl Intercept for AttemptInterceptor {
@@ -64,10 +84,21 @@ impl Intercept for AttemptInterceptor {
 
     fn read_before_execution(
         &self,
-        _: &BeforeSerializationInterceptorContextRef<'_>,
+        context: &BeforeSerializationInterceptorContextRef<'_>,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         self.attached.store(true, Ordering::Relaxed);
+        self.with_tokens(|tokens| tokens.read_given_input(context.input()));
+        Ok(())
+    }
+
+    fn read_before_serialization(
+        &self,
+        context: &BeforeSerializationInterceptorContextRef<'_>,
+        components: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        self.with_tokens(|tokens| tokens.read_filled_input(context.input(), components));
         Ok(())
     }
 
@@ -79,15 +110,17 @@ impl Intercept for AttemptInterceptor {
     ) -> Result<(), BoxError> {
         let can_resend = context.request().body().try_clone().is_some();
         let own_limit = cfg.load::<RetryConfig>().filter(|_| can_resend).map_or(1, RetryConfig::max_attempts);
-        cfg.interceptor_state().store_put(OwnLimit(own_limit));
+        self.call.set_client_limit(own_limit);
         lower_max_attempts(cfg, self.call.allowance());
 
         let timeouts = cfg.load::<TimeoutConfig>().cloned().unwrap_or_else(TimeoutConfig::disabled);
-        if let Some(limit) = self.call.attempt_timeout(timeouts.operation_attempt_timeout()) {
-            cfg.interceptor_state()
-                .store_put(timeouts.into_builder().operation_attempt_timeout(limit).build());
-        }
-        Ok(())
+        let limit = self.call.attempt_timeout(timeouts.operation_attempt_timeout());
+        let timeouts = match limit {
+            Some(limit) => timeouts.into_builder().operation_attempt_timeout(limit),
+            None => timeouts.into_builder().disable_operation_attempt_timeout(),
+        };
+        cfg.interceptor_state().store_put(timeouts.build());
+        self.with_tokens(|tokens| tokens.restore(context.request_mut())).unwrap_or(Ok(()))
     }
 
     // `RequestAttempts` rises before the backoff sleep, so it would count attempts that never left.
@@ -101,6 +134,27 @@ impl Intercept for AttemptInterceptor {
         Ok(())
     }
 
+    fn modify_before_attempt_completion(
+        &self,
+        context: &mut FinalizerInterceptorContextMut<'_>,
+        components: &RuntimeComponents,
+        cfg: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        let context = context.inner_mut();
+        if self.is_hollow_success(context, cfg) {
+            let why = "the reply has a success status, but does not say what was done";
+            context.set_output_or_error(Err(OrchestratorError::response(why.into())));
+        }
+        // `classify` sees only the error, so the class travels on the reply inside it.
+        if context.is_failed()
+            && let Some(class) = Ended::read(context, components, cfg).class
+            && let Some(response) = context.response_mut()
+        {
+            response.add_extension(class);
+        }
+        Ok(())
+    }
+
     fn read_after_attempt(
         &self,
         context: &FinalizerInterceptorContextRef<'_>,
@@ -108,15 +162,20 @@ impl Intercept for AttemptInterceptor {
         cfg: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         let context = context.inner();
-        let action = run_classifiers_on_ctx(components.retry_classifiers(), context);
-        self.call.end(failure(context, &action), context.response().and_then(retry_after));
+        let Ended { class, sdk_would_retry, code } = Ended::read(context, components, cfg);
+        if class.is_some() && !self.call.is_transmitting() {
+            self.call.note_nothing_sent();
+        }
+        self.call.end(class, context.response().and_then(retry_after));
+        if code.as_deref() == Some("TransactionInProgressException") {
+            self.call.note_in_progress();
+        }
         let error = context.output_or_error().and_then(|result| result.err()?.as_operation_error());
         if let Some(reason) = error.and_then(self.throttling_reason) {
             self.call.note_throttling_reason(reason);
         }
         let attempts = cfg.load::<RequestAttempts>().map_or(1, RequestAttempts::attempts);
-        let own_limit = cfg.load::<OwnLimit>().map_or(1, |limit| limit.0);
-        if action.should_retry() && !self.call.may_retry(attempts, own_limit) {
+        if sdk_would_retry && !self.call.may_retry(attempts) {
             lower_max_attempts(cfg, attempts);
         }
         Ok(())
@@ -128,11 +187,12 @@ impl Intercept for AttemptInterceptor {
         _: &RuntimeComponents,
         cfg: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        // A time-out that ends the call while the SDK still had attempts is its operation time-out.
+        // A time-out that ends the call between two transmissions is the SDK's operation time-out.
         let timed_out = matches!(context.output_or_error(), Some(Err(error)) if error.is_timeout_error());
         let attempts = cfg.load::<RequestAttempts>().map_or(0, RequestAttempts::attempts);
         if timed_out && attempts > self.call.transmissions() {
             self.call.gave_up();
+            self.call.note_nothing_sent();
         }
         Ok(())
     }
@@ -144,20 +204,55 @@ fn lower_max_attempts(cfg: &mut ConfigBag, limit: u32) {
     }
 }
 
-/// How a transmission ended. Errors from before it left do not matter here, as they leave no doubt.
-fn failure(context: &InterceptorContext, action: &RetryAction) -> Option<Class> {
-    let error = match context.output_or_error() {
-        Some(Ok(_)) => return None,
-        Some(Err(error)) => error,
-        None => return Some(Class::MayHaveApplied),
-    };
-    let kind = match action {
-        RetryAction::RetryIndicated(RetryReason::RetryableError { kind, .. }) => Some(*kind),
-        _ => None,
-    };
-    Some(match (context.response(), error.as_connector_error()) {
-        (Some(response), _) if error.is_operation_error() => of_reply(response, kind),
-        (_, Some(error)) if of_connector(error) == Class::Transient => Class::Transient,
-        _ => Class::MayHaveApplied,
-    })
+/// Other operations, such as S3's PutObject, really do succeed with an empty body.
+fn always_has_body(operation: &Metadata) -> bool {
+    match operation.service() {
+        "DynamoDB" => !matches!(operation.name(), "TagResource" | "UntagResource"),
+        "Kinesis" => operation.name().starts_with("PutRecord"),
+        "Bedrock Runtime" => operation.name() == "Converse",
+        service => service == "RDS Data",
+    }
+}
+
+/// How an attempt ended.
+struct Ended {
+    /// `None` for a success.
+    class: Option<Class>,
+    sdk_would_retry: bool,
+    code: Option<String>,
+}
+
+impl Ended {
+    fn read(context: &InterceptorContext, components: &RuntimeComponents, cfg: &ConfigBag) -> Self {
+        let action = run_classifiers_on_ctx(components.retry_classifiers(), context);
+        let sdk_would_retry = action.should_retry();
+        let error = match context.output_or_error() {
+            Some(Ok(_)) => return Self { class: None, sdk_would_retry, code: None },
+            failed => failed.and_then(Result::err),
+        };
+        let retried_as = match action {
+            RetryAction::RetryIndicated(RetryReason::RetryableError { kind, .. }) => Some(kind),
+            _ => None,
+        };
+        let reply = context.response().filter(|_| error.is_some_and(OrchestratorError::is_operation_error));
+        let code = reply.and_then(|reply| error_code(reply, cfg));
+        let connector = error.and_then(OrchestratorError::as_connector_error).map(Failure::of_connector);
+        let failure = match (reply, connector) {
+            (Some(reply), _) => {
+                Failure::Replied { status: reply.status().as_u16(), code: code.as_deref(), retried_as }
+            }
+            (None, Some(Failure::NotConnected)) => Failure::NotConnected,
+            // An attempt that was never transmitted leaves no doubt, whatever its class.
+            (None, _) => Failure::Unanswered,
+        };
+        Self { class: Some(failure.class()), sdk_would_retry, code }
+    }
+}
+
+/// The error's type is erased here, so its code is read from the reply again.
+fn error_code(reply: &HttpResponse, cfg: &ConfigBag) -> Option<String> {
+    match cfg.load::<SharedClientProtocol>() {
+        Some(protocol) => protocol.parse_error_metadata(reply, cfg).ok()?.build().code().map(str::to_owned),
+        None => reply.headers().get("x-amzn-errortype")?.split(':').next().map(str::to_owned),
+    }
 }

@@ -2,9 +2,11 @@
 //! an [`audit()`] of what a client will really do.
 
 mod audit;
+mod blame;
 mod classify;
 mod interceptor;
 mod retry;
+mod token;
 
 pub use audit::{Audit, AuditError, AuditInterceptor, Finding, Severity, WorstCase, audit};
 pub use classify::classify;
@@ -18,8 +20,9 @@ pub use retry::{retry, retry_with};
 /// What the other relent crates build on. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::classify::rejection;
-    pub use crate::interceptor::{interceptor, interceptor_reading_reasons};
+    pub use crate::blame::{Validation, rejection};
+    pub use crate::interceptor::interceptor;
+    pub use crate::token::TOKEN_LIFETIME;
 }
 
 type SdkError<E> = aws_smithy_runtime_api::client::result::SdkError<

@@ -1,13 +1,15 @@
 //! Retrying one SDK operation under one allowance.
 
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_smithy_types::retry::ProvideErrorKind;
-use relent::internal::{Attempts, Call, Failed};
+use relent::internal::{Attempts, Call, Failed, lock};
 use relent::{Cause, Retry, RetryError, Verdict};
 
 use crate::interceptor::interceptor;
+use crate::token::TokenKeeper;
 use crate::{AttemptInterceptor, SdkError, classify};
 
 /// Runs one SDK operation, with the SDK's attempts and ours counted against one limit.
@@ -15,6 +17,9 @@ use crate::{AttemptInterceptor, SdkError, classify};
 /// `operation` must attach the interceptor that it is given. If it does not, the attempts cannot be counted,
 /// so it is not retried here. Unless `limits` says that the operation is
 /// [idempotent](Retry::idempotent), a request that may have been applied is not resent, not even by the SDK.
+///
+/// Where the SDK fills in an idempotency token, every attempt after one in doubt carries the same token. The
+/// operation then gives up within nine minutes, before the service may forget it.
 ///
 /// # Errors
 ///
@@ -45,8 +50,10 @@ where
     F: Future<Output = Result<T, E>>,
 {
     let classify = &classify;
+    let tokens = &Arc::new(Mutex::new(TokenKeeper::default()));
     let attempt = |call: Call| {
-        let interceptor = interceptor(call.clone());
+        let mut interceptor = interceptor(call.clone());
+        interceptor.tokens = Some(tokens.clone());
         let attached = interceptor.attached.clone();
         let future = operation(interceptor);
         async move {
@@ -54,6 +61,13 @@ where
             if !attached.load(Ordering::Relaxed) && result.is_err() {
                 tracing::warn!("the operation did not attach its AttemptInterceptor, so it is not retried");
                 call.forbid_retry(Cause::SdkGaveUp);
+            }
+            let mut tokens = lock(tokens);
+            if call.doubts() > 0 {
+                tokens.keep();
+            }
+            if let Some(expiry) = tokens.expires() {
+                call.end_loop_by(expiry);
             }
             result.map_err(|error| Failed::new(classify(&error), error))
         }

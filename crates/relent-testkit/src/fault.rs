@@ -1,6 +1,7 @@
 //! What can go wrong with a request, and when it does.
 
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use rand::rngs::Xoshiro256PlusPlus;
@@ -107,6 +108,13 @@ impl Faults {
     pub fn script(faults: impl IntoIterator<Item = Fault>) -> Self {
         let mut faults = faults.into_iter().collect::<Vec<_>>().into_iter();
         Self::from_fn(move |_| faults.next().unwrap_or(Fault::None))
+    }
+
+    /// `fault` for the requests that are sent in this span of time, counted from the wire's creation.
+    pub fn during(span: Range<Duration>, fault: Fault) -> Self {
+        Self::from_fn(
+            move |request| if span.contains(&request.sent_at()) { fault.clone() } else { Fault::None },
+        )
     }
 
     /// `fault` for a random `share` of requests.

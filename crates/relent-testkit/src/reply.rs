@@ -81,3 +81,12 @@ pub(crate) fn unsupported(what: &str) -> Box<Reply> {
 pub(crate) fn validate(holds: bool, otherwise: &str) -> Handled<()> {
     if holds { Ok(()) } else { Err(rejected("ValidationException", otherwise)) }
 }
+
+/// DynamoDB's `ValidationException` for a bad item or key. Clients go by its first words.
+pub(crate) fn invalid_item(why: &str) -> Box<Reply> {
+    rejected("ValidationException", format!("One or more parameter values were invalid: {why}"))
+}
+
+pub(crate) fn validate_item(holds: bool, otherwise: &str) -> Handled<()> {
+    if holds { Ok(()) } else { Err(invalid_item(otherwise)) }
+}

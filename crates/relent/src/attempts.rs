@@ -18,6 +18,8 @@ pub struct Attempts {
     retry: Retry,
     used: u32,
     doubt: bool,
+    /// Another request with this one's token may be applying it. Sending it again stays safe.
+    in_progress: bool,
     delay: Duration,
     rng: SmallRng,
     permit: Option<Permit>,
@@ -48,7 +50,7 @@ impl Attempts {
     /// With `used` of the policy's attempts spent elsewhere.
     pub fn after(retry: &Retry, used: u32) -> Self {
         let (retry, rng) = (retry.clone(), retry.policy.rng());
-        Self { retry, used, doubt: false, delay: Duration::ZERO, rng, permit: None }
+        Self { retry, used, doubt: false, in_progress: false, delay: Duration::ZERO, rng, permit: None }
     }
 
     /// The loop: makes calls until one succeeds or there may be no more.
@@ -113,10 +115,10 @@ impl Attempts {
         self.take_in(call);
     }
 
-    /// Without this, a service that hangs until every caller's deadline would never open the breaker.
     pub fn cut_off(&mut self, call: &Call, cause: Cause) {
-        if cause == Cause::Deadline && call.transmissions() > 0 {
-            self.record(Some(Class::MayHaveApplied));
+        let now = Instant::now();
+        if let Some(permit) = self.permit.take().filter(|_| cause == Cause::Deadline) {
+            permit.record_cut_off(&call.close(now), now);
         }
         self.take_in(call);
     }
@@ -125,6 +127,7 @@ impl Attempts {
         let account = call.close(Instant::now());
         self.used = self.used.saturating_add(account.transmissions);
         self.doubt |= account.doubts > 0;
+        self.in_progress |= account.in_progress;
         self.permit = None;
     }
 
@@ -141,10 +144,15 @@ impl Attempts {
             call.end(Some(class), None);
         }
         let account = call.close(now);
+        let class = account.class(class);
         self.record(Some(class));
         // A failure that never reached the wire must cost an attempt too, or the loop would not end.
         self.used = self.used.saturating_add(account.transmissions.max(1));
         self.doubt |= account.doubts > 0 || class == Class::MayHaveApplied;
+        self.in_progress |= account.in_progress;
+        if let Some(deadline) = account.loop_deadline {
+            self.retry = self.retry.clone().at_latest(deadline);
+        }
 
         let policy = &self.retry.policy;
         match account.ended {
@@ -174,7 +182,8 @@ impl Attempts {
     }
 
     pub fn error<E>(&self, cause: Cause, last: Option<E>) -> RetryError<E> {
-        RetryError { cause, attempts: self.used, may_have_applied: self.doubt, last: last.map(Box::new) }
+        let may_have_applied = self.doubt || self.in_progress;
+        RetryError { cause, attempts: self.used, may_have_applied, last: last.map(Box::new) }
     }
 
     fn record(&mut self, failure: Option<Class>) {

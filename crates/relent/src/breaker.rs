@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::call::Account;
 use crate::deadline::later;
 use crate::error::require;
 use crate::internal::lock;
@@ -19,8 +20,8 @@ const SLICES: u32 = 10;
 /// It opens when too large a share of recent calls has failed, and then refuses calls with
 /// [`Cause::BreakerOpen`](crate::Cause::BreakerOpen). After a pause it lets a few probes through: the first
 /// to succeed closes it, and the first to fail opens it again. A call counts once, however often the SDK
-/// tried it. Permanent errors and dropped calls count neither way. A single call that its deadline cuts off
-/// has failed.
+/// tried it. Permanent errors and dropped calls count neither way. A call that its deadline cuts off has failed.
+/// So has a throttled single call, but not a throttled batch: see [`count_throttles`](BreakerBuilder::count_throttles).
 #[derive(Debug, Clone)]
 pub struct Breaker {
     settings: BreakerBuilder,
@@ -36,6 +37,7 @@ pub struct BreakerBuilder {
     window: Duration,
     open_for: Duration,
     probes: u32,
+    counts_throttles: Option<bool>,
 }
 
 impl Default for Breaker {
@@ -48,7 +50,14 @@ impl Breaker {
     /// Starts from the default: half of at least 20 calls in 30 s open it for 10 s, then one probe goes.
     pub fn builder() -> BreakerBuilder {
         let (window, open_for) = (Duration::from_secs(30), Duration::from_secs(10));
-        BreakerBuilder { failure_share: 0.5, min_calls: 20, window, open_for, probes: 1 }
+        BreakerBuilder {
+            failure_share: 0.5,
+            min_calls: 20,
+            window,
+            open_for,
+            probes: 1,
+            counts_throttles: None,
+        }
     }
 
     /// Whether a call would be refused now.
@@ -69,7 +78,8 @@ impl Breaker {
             }
             probes.push(now);
         }
-        Ok(Permit { breaker: self.clone(), generation: state.generation, began: now })
+        let counts_throttles = self.settings.counts_throttles.unwrap_or(true);
+        Ok(Permit { breaker: self.clone(), generation: state.generation, began: now, counts_throttles })
     }
 }
 
@@ -100,6 +110,13 @@ impl BreakerBuilder {
         Self { probes, ..self }
     }
 
+    /// Whether a throttled call has failed. With `false`, a service that is only busy never opens the breaker.
+    ///
+    /// By default a throttled single call has failed. A throttled batch has not, as its run slows down instead.
+    pub fn count_throttles(self, counts_throttles: bool) -> Self {
+        Self { counts_throttles: Some(counts_throttles), ..self }
+    }
+
     /// # Errors
     ///
     /// If the share is out of range, or any other setting is zero.
@@ -120,12 +137,19 @@ pub(crate) struct Permit {
     breaker: Breaker,
     generation: u64,
     began: Instant,
+    counts_throttles: bool,
 }
 
 impl Permit {
+    pub(crate) fn for_batch(mut self) -> Self {
+        self.counts_throttles = self.breaker.settings.counts_throttles.unwrap_or(false);
+        self
+    }
+
     /// `failure` is `None` for a success.
     pub(crate) fn record(self, failure: Option<Class>, now: Instant) {
         let settings = &self.breaker.settings;
+        let failure = failure.filter(|class| *class != Class::Throttled || self.counts_throttles);
         let mut state = lock(&self.breaker.state);
         // A call from before the last change of phase says nothing about the present one.
         if failure == Some(Class::Permanent) || state.generation != self.generation {
@@ -146,6 +170,14 @@ impl Permit {
             true => Phase::Open { until: later(now, settings.open_for), probes: Vec::new() },
             false => Phase::default(),
         };
+    }
+
+    /// A deadline ended the call. Without this, a service that hangs would never open the breaker.
+    pub(crate) fn record_cut_off(self, account: &Account, now: Instant) {
+        if account.transmissions > 0 {
+            let was_only_throttled = account.throttles == account.transmissions;
+            self.record(Some(if was_only_throttled { Class::Throttled } else { Class::MayHaveApplied }), now);
+        }
     }
 }
 

@@ -11,8 +11,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::attempts::Attempts;
+use crate::deadline::AS_GOOD_AS_NEVER;
 use crate::internal::lock;
-use crate::{Cause, Class, Retry};
+use crate::{Cause, Class, Deadline, Retry};
 
 /// What an attempt at a batch may take where neither the policy nor the client sets a limit.
 pub const DEFAULT_ATTEMPT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -43,8 +44,22 @@ pub(crate) struct Account {
     pub(crate) last_failure: Option<Class>,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) ended: Option<Ended>,
+    /// The client's own limit on attempts, if it retries by itself.
+    pub(crate) client_limit: Option<u32>,
+    /// The latest attempt failed before anything left, so its error cannot mean that it was applied.
+    pub(crate) failed_unsent: bool,
+    /// The service said that it is still applying another request with the same idempotency token.
+    pub(crate) in_progress: bool,
+    pub(crate) loop_deadline: Option<Deadline>,
     transmitting: bool,
     holds_budget: bool,
+}
+
+impl Account {
+    /// Corrects a class that was read from the error alone: a time-out looks the same whether or not anything left.
+    pub(crate) fn class(&self, from_error: Class) -> Class {
+        if self.failed_unsent && from_error == Class::MayHaveApplied { Class::Transient } else { from_error }
+    }
 }
 
 /// Why the client did not repeat a transmission that it would normally have repeated.
@@ -85,7 +100,8 @@ impl Call {
     /// The time limit of one transmission, given the client's own.
     pub fn attempt_timeout(&self, clients: Option<Duration>) -> Option<Duration> {
         let fallback = self.0.observer.as_ref().map(|_| DEFAULT_ATTEMPT_TIMEOUT);
-        clients.into_iter().chain(self.0.retry.policy.attempt_timeout()).min().or(fallback)
+        let limit = clients.into_iter().chain(self.0.retry.policy.attempt_timeout()).min().or(fallback);
+        limit.filter(|limit| *limit < AS_GOOD_AS_NEVER)
     }
 
     /// A transmission leaves. Until [`end`](Self::end) it is in doubt.
@@ -93,6 +109,7 @@ impl Call {
         let mut account = lock(&self.0.account);
         account.transmissions += 1;
         account.transmitting = true;
+        account.failed_unsent = false;
         account.holds_budget = false;
         account.ended = None;
         if account.transmissions > 1 {
@@ -138,13 +155,31 @@ impl Call {
         lock(&self.0.account).throttling_reason = Some(reason);
     }
 
-    /// Whether the client may retry after `attempts`, of the `own_limit` that it has.
-    pub fn may_retry(&self, attempts: u32, own_limit: u32) -> bool {
+    pub fn set_client_limit(&self, attempts: u32) {
+        lock(&self.0.account).client_limit = Some(attempts);
+    }
+
+    /// The attempt failed before a transmission, as while it waited for credentials.
+    pub fn note_nothing_sent(&self) {
+        lock(&self.0.account).failed_unsent = true;
+    }
+
+    pub fn note_in_progress(&self) {
+        lock(&self.0.account).in_progress = true;
+    }
+
+    /// Brings forward the deadline of the calls after this one.
+    pub fn end_loop_by(&self, deadline: Deadline) {
+        lock(&self.0.account).loop_deadline = Some(deadline);
+    }
+
+    /// Whether the client may retry after `attempts`.
+    pub fn may_retry(&self, attempts: u32) -> bool {
         let (retry, now) = (&self.0.retry, Instant::now());
         let mut account = lock(&self.0.account);
         let refusal = if account.doubts > 0 && !retry.idempotent {
             Some(Ended::Vetoed(Cause::NotIdempotent))
-        } else if attempts >= own_limit {
+        } else if attempts >= account.client_limit.unwrap_or(1) {
             Some(Ended::GaveUp(Cause::SdkGaveUp))
         } else if attempts >= self.0.allowance {
             Some(Ended::Capped)
@@ -198,7 +233,7 @@ impl Call {
         account.clone()
     }
 
-    pub(crate) fn is_transmitting(&self) -> bool {
+    pub fn is_transmitting(&self) -> bool {
         lock(&self.0.account).transmitting
     }
 

@@ -4,6 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
+/// Longer times are cut to this, or taken for no limit, because clocks overflow on them.
+pub const AS_GOOD_AS_NEVER: Duration = Duration::from_secs(30 * 365 * 86_400);
+
 /// The moment by which work must have ended. It follows tokio's clock, so it works under paused time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Deadline(pub(crate) Instant);
@@ -27,7 +30,6 @@ impl Deadline {
 
 /// `now + duration`, without the overflow that a huge setting or `Retry-After` would cause.
 pub(crate) fn later(now: Instant, duration: Duration) -> Instant {
-    const AS_GOOD_AS_NEVER: Duration = Duration::from_secs(30 * 365 * 86_400);
     now + duration.min(AS_GOOD_AS_NEVER)
 }
 

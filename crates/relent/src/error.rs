@@ -34,6 +34,8 @@ pub enum Cause {
     Stopped,
     /// The run stopped before the entry was sent.
     NotSent,
+    /// The reply that was given to be finished does not say what became of each entry.
+    UnreadableReply,
 }
 
 impl fmt::Display for Cause {
@@ -52,6 +54,7 @@ impl fmt::Display for Cause {
             Self::Blocked => "blocked by a failed entry with the same key",
             Self::Stopped => "unfinished when the run stopped",
             Self::NotSent => "never sent",
+            Self::UnreadableReply => "the reply could not be read",
         })
     }
 }
@@ -89,11 +92,6 @@ impl<E> RetryError<E> {
     /// Takes the latest error.
     pub fn into_last_error(self) -> Option<E> {
         self.last.map(|error| *error)
-    }
-
-    #[doc(hidden)]
-    pub fn or_in_doubt(self, doubt: bool) -> Self {
-        Self { may_have_applied: self.may_have_applied || doubt, ..self }
     }
 }
 

@@ -63,6 +63,7 @@ pub mod internal {
     pub use crate::bucket::Bucket;
     pub use crate::call::{Call, DEFAULT_ATTEMPT_TIMEOUT};
     pub use crate::class::retry_after;
+    pub use crate::deadline::AS_GOOD_AS_NEVER;
 
     pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -29,6 +29,7 @@ pub struct Policy {
     pub(crate) backoff: Backoff,
     after_sdk: Option<AfterSdk>,
     attempt_timeout: Option<Duration>,
+    max_outage: Duration,
     next_seed: Option<Arc<AtomicU64>>,
 }
 
@@ -63,6 +64,7 @@ impl Default for Policy {
             backoff: Backoff { initial, max, multiplier: 2.0, jitter: Jitter::Full },
             after_sdk: None,
             attempt_timeout: None,
+            max_outage: Duration::from_secs(30),
             next_seed: None,
         }
     }
@@ -116,6 +118,12 @@ impl Policy {
         self
     }
 
+    /// How long a batch run waits for a service that does not answer. `None` if
+    /// [`after_sdk`](PolicyBuilder::after_sdk) was set, which then decides.
+    pub fn max_outage(&self) -> Option<Duration> {
+        self.after_sdk.is_none().then_some(self.max_outage)
+    }
+
     /// The time limit of one attempt, if this policy sets one.
     pub fn attempt_timeout(&self) -> Option<Duration> {
         self.attempt_timeout
@@ -141,6 +149,10 @@ impl Policy {
             *previous = backoff.delay(retry, *previous, rng.random());
             Some(*previous)
         })
+    }
+
+    pub(crate) fn at_most(self, attempts: u32) -> Self {
+        Self { max_attempts: self.max_attempts.min(attempts), ..self }
     }
 
     pub(crate) fn rng(&self) -> SmallRng {
@@ -187,15 +199,27 @@ impl PolicyBuilder {
         self
     }
 
-    /// Default: [`AfterSdk::RetryThrottles`].
+    /// Default: [`AfterSdk::RetryThrottles`], and batch runs also [wait out an outage](Self::max_outage).
+    /// Setting any value turns that off.
     pub fn after_sdk(mut self, after_sdk: AfterSdk) -> Self {
         self.0.after_sdk = Some(after_sdk);
         self
     }
 
+    /// How long a batch run waits for a service that does not answer. Default: 30 s.
+    ///
+    /// Entries on which the SDK gave up are held, and the run probes with one small request at a time. Once the
+    /// service answers, with a success or a throttle, they go again. So in a run that is never answered, no entry
+    /// gets more than the SDK's attempts. It does not apply to a client with retries disabled.
+    pub fn max_outage(mut self, limit: Duration) -> Self {
+        self.0.max_outage = limit;
+        self
+    }
+
     /// The time limit of one attempt. An SDK client's own limit holds if it is shorter.
     ///
-    /// By default there is none, except that batches allow 30 s where the client has none.
+    /// By default there is none, except that batches allow 30 s where the client has none. `Duration::MAX`
+    /// is no limit.
     pub fn attempt_timeout(mut self, timeout: Duration) -> Self {
         self.0.attempt_timeout = Some(timeout);
         self

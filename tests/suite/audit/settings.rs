@@ -106,7 +106,10 @@ async fn each_danger_has_its_finding_and_sound_settings_have_none() {
         (audit(standard(3), Some(2), Some(8)).await, vec!["timeout-cuts-retries"]),
         (audit(standard(3), None, Some(60)).await, vec!["timeout-cuts-retries"]),
         (audit(RetryConfig::adaptive(), Some(2), None).await, vec!["adaptive-shared"]),
-        (huge.inside_loop(u32::MAX).inside_loop(9), vec!["loop-multiplies", "too-many-attempts"]),
+        (
+            huge.inside_loop(u32::MAX).inside_loop(9),
+            vec!["loop-multiplies", "too-many-attempts", "no-timeout"],
+        ),
     ] {
         assert_eq!(
             audit.findings().iter().map(|finding| finding.id()).collect::<Vec<_>>(),
@@ -155,4 +158,26 @@ async fn following_the_fix_for_a_deadline_leaves_no_finding() {
         audit(standard(3).with_max_backoff(secs(1)), Some(1), None).await.within(secs(6)).findings(),
         []
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_default_clients_time_is_bounded_by_its_read_time_out() {
+    let client = Client::new(&Wire::failing(Fault::Hang).sdk_config());
+    let (worst, began) = (relent_dynamodb::audit(&client).await.unwrap().worst_case(), Instant::now());
+    client.list_tables().send().await.unwrap_err();
+    assert!((secs(1_200)..=worst.duration().unwrap()).contains(&began.elapsed()));
+    assert!(worst.duration().unwrap() < secs(1_210));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_is_told_to_set_a_deadline_and_is_clean_with_one() {
+    let writer = relent_dynamodb::Writer::new(&Client::new(&Wire::scripted().sdk_config()), "table");
+    let audit = writer.audit().await.unwrap().within(secs(10));
+    let [finding] = &audit.findings()[..] else { panic!("{audit}") };
+    assert!(finding.fix().contains(".deadline(Deadline::after(Duration::from_millis(9000)))"), "{finding}");
+    assert!(!finding.fix().contains("max_attempts") && audit.to_string().contains("held for 30s"), "{audit}");
+    assert_eq!(audit.with_deadline(secs(9)).findings(), []);
+
+    let fixed = writer.deadline(relent::Deadline::after(secs(9))).audit().await.unwrap().within(secs(10));
+    assert_eq!((fixed.findings(), fixed.worst_case().attempts()), (vec![], 20));
 }

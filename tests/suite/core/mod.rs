@@ -1,5 +1,6 @@
 mod breaker;
 mod jitter;
+mod outages;
 mod retry;
 mod sdk;
 mod telemetry;

@@ -207,3 +207,37 @@ async fn a_connect_time_out_leaves_no_doubt_so_any_call_is_retried() {
     assert_eq!((error.cause(), error.may_have_applied()), (Cause::SdkGaveUp, false));
     assert!(format!("{error:?}").contains("HTTP connect") && wire.requests("*").len() == 4, "{error:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_conflict_with_a_transaction_is_retried() {
+    let (service, client) = dynamodb();
+    service.wire().inject("*", Faults::script(vec![Fault::code("TransactionConflictException"); 5]));
+    put_item(&client, &Retry::new()).await.unwrap();
+    assert_eq!(service.history("table").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_reply_is_not_taken_for_a_write() {
+    let (_, client) = failing(Fault::reply(200, ""), RetryConfig::standard());
+    let error = put_item(&client, &Retry::new()).await.unwrap_err();
+    assert_eq!((error.cause(), error.may_have_applied()), (Cause::NotIdempotent, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_longest_attempt_time_out_is_none() {
+    let (service, client) = dynamodb();
+    service.wire().set_round_trip(secs(100));
+    let policy = attempts(1).to_builder().attempt_timeout(std::time::Duration::MAX).build().unwrap();
+    put_item(&client, &Retry::new().policy(policy.clone())).await.unwrap();
+    relent_dynamodb::Writer::new(&client, "table").policy(policy).write_all(puts(1)).await.unwrap();
+    assert_eq!(service.history("table").len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_can_be_told_not_to_count_throttles() {
+    for (counts, cause) in [(false, Cause::AttemptsExhausted), (true, Cause::BreakerOpen)] {
+        let (_, client) = failing(Fault::Throttle, RetryConfig::disabled());
+        let breaker = Breaker::builder().min_calls(3).count_throttles(counts).build().unwrap();
+        assert_eq!(put_item(&client, &persistent(9).breaker(breaker)).await.unwrap_err().cause(), cause);
+    }
+}

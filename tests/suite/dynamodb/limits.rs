@@ -180,3 +180,41 @@ async fn entries_cut_off_in_the_sdks_backoff_say_what_it_was_retrying() {
         assert!(incomplete.to_string().contains(words), "{incomplete}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_only_throttles_does_not_open_the_breaker() {
+    let (service, client) = dynamodb();
+    service.set_write_capacity("table", 500);
+    let breaker = Breaker::default();
+    let run = |run: usize| {
+        let items = (0..100).map(move |index| put(run * 100 + index, 0));
+        Writer::new(&client, "table").breaker(breaker.clone()).write_all(items)
+    };
+    futures_util::future::try_join_all((0..100).map(run)).await.unwrap();
+    assert_eq!(service.items("table").len(), 10_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_its_deadline_cuts_off_tells_the_breaker() {
+    let (service, client) = dynamodb();
+    service.wire().inject(WRITE, Faults::always(Fault::Hang));
+    let breaker = Breaker::builder().min_calls(1).build().unwrap();
+    let writer = Writer::new(&client, "table").breaker(breaker.clone());
+    writer.deadline(Deadline::after(secs(1))).write_all(puts(1)).await.unwrap_err();
+    assert!(breaker.is_open());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sink_that_hangs_does_not_outlast_a_cancellation() {
+    let (service, client) = dynamodb();
+    service.wire().inject(WRITE, Faults::script([Fault::RefuseEntries(vec![0])]));
+    let signal = CancellationToken::new();
+    let writer = Writer::new(&client, "table").policy(attempts(1)).cancel_on(signal.clone());
+    let run = tokio::spawn(
+        writer.dead_letter(|_| std::future::pending::<std::io::Result<()>>()).write_all(puts(2)),
+    );
+    tokio::time::sleep(secs(1)).await;
+    signal.cancel();
+    let incomplete = tokio::time::timeout(secs(6), run).await.unwrap().unwrap().unwrap_err();
+    assert_eq!(incomplete.into_items(), puts(1));
+}

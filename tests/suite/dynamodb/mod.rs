@@ -1,5 +1,6 @@
 mod conformance;
 mod input;
+mod keys;
 mod limits;
 mod order;
 mod pacing;

@@ -57,3 +57,22 @@ async fn a_full_table_is_named_by_the_services_reason_and_its_rate_is_remembered
     let fresh = Writer::new(&client, "table").write_all(puts(400)).await.unwrap().elapsed();
     assert!(remembering > fresh * 5, "{remembering:?} {fresh:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn two_lone_throttles_call_for_no_advice() {
+    use futures_util::StreamExt;
+    use relent_testkit::Fault;
+
+    let (service, client) = dynamodb();
+    let lone = |at: u64| Faults::during(ms(at)..ms(at + 100), Fault::RefuseEntries(vec![0]));
+    service.wire().inject("BatchWriteItem", lone(0).or(lone(3_500)));
+    let slow = futures_util::stream::iter(puts(12)).zip(futures_util::stream::iter(0..)).then(
+        |(item, index)| async move {
+            tokio::time::sleep(ms(if index == 0 { 0 } else { 500 })).await;
+            item
+        },
+    );
+    let report =
+        Writer::new(&client, "table").key("pk", None).write_stream(&mut Box::pin(slow)).await.unwrap();
+    assert!(report.throttled() >= 2 && report.advice().is_none(), "{report}");
+}

@@ -91,3 +91,46 @@ async fn an_attempt_in_progress_is_waited_out_past_the_sdks_limit_and_leaves_dou
     let error = transact_with_backoff(&client, [create("table", "b")]).await.unwrap_err();
     assert_eq!((error.attempts(), error.may_have_applied()), (20, true));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_token_that_the_sdk_fills_in_outlasts_its_call() {
+    let (service, client) = dynamodb();
+    service
+        .wire()
+        .inject(TRANSACT, Faults::script([vec![Fault::LoseReply], vec![Fault::Throttle; 9]].concat()));
+    let decoy = r#" client_request_token: Some("00000000-0000-4000-8000-000000000000")"#;
+    let request = client.transact_write_items().transact_items(create("table", decoy));
+    let limits = relent::Retry::new().idempotent(true);
+    relent_sdk::retry(&limits, |it| request.clone().customize().interceptor(it).send()).await.unwrap();
+    let requests = service.wire().requests(TRANSACT);
+    let bodies: HashSet<_> = requests.iter().map(|request| request.body().to_string()).collect();
+    assert_eq!((requests.len(), bodies.len(), service.history("table").len()), (11, 1, 1));
+
+    service.wire().inject(TRANSACT, Faults::script([Fault::LoseReply]).or(Faults::always(Fault::Throttle)));
+    let limits = limits.policy(Policy::builder().max_attempts(u32::MAX).build().unwrap());
+    let (result, observed) = service
+        .wire()
+        .observe(relent_sdk::retry(&limits, |it| request.clone().customize().interceptor(it).send()))
+        .await;
+    assert!(result.unwrap_err().may_have_applied() && observed.elapsed() < secs(600), "{observed}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_progress_inside_the_sdks_retries_leaves_doubt() {
+    let (service, client) = dynamodb();
+    let faults =
+        Faults::script([Fault::code("TransactionInProgressException")]).or(Faults::always(Fault::Throttle));
+    service.wire().inject(TRANSACT, faults);
+    let transaction =
+        Transaction::new(&client, [create("table", "a")]).deadline(relent::Deadline::after(secs(5)));
+    let error = transaction.send().await.unwrap_err();
+    assert_eq!((error.cause(), error.may_have_applied()), (Cause::Deadline, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_reply_is_not_taken_for_a_commit() {
+    let (service, client) = dynamodb();
+    service.wire().inject(TRANSACT, Faults::script([Fault::reply(200, "")]));
+    transact_with_backoff(&client, [create("table", "a")]).await.unwrap();
+    assert_eq!(service.history("table").len(), 1);
+}

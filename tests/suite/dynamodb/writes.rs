@@ -250,3 +250,71 @@ async fn errors_and_reports_print_neither_keys_nor_payloads() {
     let printed = format!("{incomplete} {incomplete:?} {failure} {failure:?} {writer:?}");
     assert!(printed.contains("ValidationException") && !printed.contains("secret"), "{printed}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_output_that_a_mock_puts_in_place_of_the_reply_passes() {
+    use aws_sdk_dynamodb::config::interceptors::FinalizerInterceptorContextMut;
+    use aws_sdk_dynamodb::config::{ConfigBag, Intercept, RuntimeComponents};
+    use aws_sdk_dynamodb::operation::batch_write_item::BatchWriteItemOutput;
+    use aws_smithy_runtime_api::client::interceptors::context::Output;
+
+    /// What aws-smithy-mocks does.
+    #[derive(Debug)]
+    struct Mock;
+    impl Intercept for Mock {
+        fn name(&self) -> &'static str {
+            "mock"
+        }
+
+        fn modify_before_attempt_completion(
+            &self,
+            context: &mut FinalizerInterceptorContextMut<'_>,
+            _: &RuntimeComponents,
+            _: &mut ConfigBag,
+        ) -> Result<(), aws_sdk_dynamodb::error::BoxError> {
+            context
+                .inner_mut()
+                .set_output_or_error(Ok(Output::erase(BatchWriteItemOutput::builder().build())));
+            Ok(())
+        }
+    }
+    let wire = relent_testkit::Wire::failing(Fault::reply(418, ""));
+    let config = aws_sdk_dynamodb::config::Builder::from(&wire.sdk_config()).interceptor(Mock).build();
+    let report =
+        write_all_with_backoff(&aws_sdk_dynamodb::Client::from_conf(config), "table", puts(3)).await.unwrap();
+    assert_eq!((report.requests(), report.maybe_duplicated()), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_item_with_an_error_never_seen_before_is_blamed_once_others_get_through() {
+    for bad in ["0", "24", "40"] {
+        let (service, client) = dynamodb();
+        let rule = move |request: &relent_testkit::Request| {
+            let has_it = keys_sent(std::slice::from_ref(request))[0].iter().any(|key| key == bad);
+            if has_it { Fault::code("ValidationException") } else { Fault::None }
+        };
+        service.wire().inject(WRITE, Faults::from_fn(rule));
+        let incomplete = write_all_with_backoff(&client, "table", puts(41)).await.unwrap_err();
+        let [failure] = incomplete.failures() else { panic!("{incomplete}") };
+        assert!(failure.index().to_string() == bad && failure.is_permanent(), "{failure}");
+        assert_eq!((incomplete.stop_reason(), service.items("table").len()), (None, 40));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn success_on_one_table_blames_no_item_of_another() {
+    let (service, client) = dynamodb();
+    service.create_table("other", "pk", None);
+    let rule = |request: &relent_testkit::Request| match request.body()["RequestItems"].get("other") {
+        Some(_) => Fault::code("ValidationException"),
+        None => Fault::None,
+    };
+    service.wire().inject(WRITE, Faults::from_fn(rule));
+    let entries = ["other", "table"].into_iter().cycle().map(str::to_owned).zip(puts(200));
+    let sink = Seen::new();
+    let incomplete =
+        Writer::across_tables(&client).dead_letter(sink.sink()).write_all(entries).await.unwrap_err();
+    assert_eq!(incomplete.stop_reason(), Some(StopReason::Rejected));
+    assert_eq!((sink.len(), incomplete.report().checkpoint()), (0, 0));
+    assert!(incomplete.failures().iter().all(|failure| !failure.is_permanent()));
+}

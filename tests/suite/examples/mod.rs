@@ -1,5 +1,6 @@
 //! The examples, run as programs. `cargo test` builds them.
 
+mod released;
 mod write_all;
 
 use std::path::{Path, PathBuf};

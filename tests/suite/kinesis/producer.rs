@@ -146,3 +146,29 @@ async fn dropping_every_handle_still_drains_the_queue() {
     assert_eq!(stored(&service), [7]);
     assert!(Producer::spawn(Writer::new(&client, "bad name"), Seen::new().sink()).is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_callback_that_panics_costs_no_record() {
+    let (service, client) = kinesis(1);
+    let writer =
+        Writer::new(&client, "stream").on_progress(|_| panic!("broken")).on_stored(|_, _| panic!("broken"));
+    let producer = Producer::spawn(writer, Seen::new().sink()).unwrap();
+    for record in records(3, 3) {
+        producer.send(record).await.unwrap().await.unwrap();
+    }
+    assert_eq!(producer.shutdown(Deadline::after(secs(1))).await.unwrap().succeeded(), 3);
+    assert_eq!(stored(&service), [0, 1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_reply_puts_only_the_records_of_the_next_15_minutes_out_of_order() {
+    let (service, client) = kinesis(1);
+    service.wire().inject(PUT, Faults::script([Fault::LoseReply]));
+    let producer =
+        Producer::spawn(Writer::new(&client, "stream").order(Order::PerKey), Seen::new().sink()).unwrap();
+    for record in records(60, 1) {
+        producer.send(record).await.unwrap().await.unwrap();
+        tokio::time::sleep(secs(61)).await;
+    }
+    assert_eq!(producer.shutdown(Deadline::after(secs(1))).await.unwrap().maybe_reordered(), 14);
+}

@@ -169,6 +169,7 @@ async fn draining_a_raw_call_counts_its_attempt() {
 
     let mismatched = writer.drain(records(3, 3), reply).await.unwrap_err();
     assert_eq!(mismatched.failures().iter().filter(|failure| failure.may_have_applied()).count(), 3);
+    assert_eq!(mismatched.failures()[0].cause(), Cause::UnreadableReply);
     assert_eq!(service.wire().requests(PUT).len(), 3);
 }
 
@@ -219,4 +220,14 @@ async fn an_arn_of_another_region_stops_the_run_and_blames_no_record() {
     assert_eq!(incomplete.stop_reason(), Some(relent_kinesis::StopReason::Rejected));
     assert!(incomplete.failures().iter().all(|failure| !failure.is_permanent()));
     assert_eq!((incomplete.failures().len(), service.wire().requests("*").len()), (500, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_throttles_of_a_drained_reply_slow_what_follows() {
+    let (service, client) = kinesis(1);
+    service.set_shard_capacity("stream", 50, 1 << 20);
+    let raw = client.put_records().stream_name("stream").set_records(Some(records(500, 500)));
+    Writer::new(&client, "stream").drain(records(500, 500), raw.send().await.unwrap()).await.unwrap();
+    assert!(service.wire().requests(PUT)[1].entry_count() <= 50);
+    assert_eq!(stored(&service).len(), 500);
 }

@@ -72,3 +72,10 @@ async fn without_a_useful_map_the_stream_is_one_domain_and_is_not_asked_again() 
         assert!(report.elapsed() < secs(24) && report.attempts() < 10_000, "{report}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_only_shard_of_a_stream_is_not_called_hot() {
+    let (_, client) = small_shards(1);
+    let report = put_all_with_backoff(&client, "stream", records(2_000, 2_000)).await.unwrap();
+    assert!(report.advice().unwrap().to_string().contains("more capacity"), "{report}");
+}

@@ -21,11 +21,14 @@ pub struct Account<T> {
     pub checkpoints: Vec<(Duration, usize)>,
 }
 
+#[derive(Default)]
 pub struct Rules {
     pub ordered: bool,
     pub coalesces: bool,
     pub read_only: bool,
     pub refuses_repeated_keys: bool,
+    /// The first request is the caller's, and keeps no order.
+    pub begins_with_raw_call: bool,
 }
 
 /// What the wire shows of one entry.
@@ -35,7 +38,7 @@ pub struct Trace {
     attempts: u32,
     pub applied_at: Vec<Duration>,
     acknowledged: bool,
-    doubts: u32,
+    pub doubts: u32,
     /// Its last request may have been cut off by the deadline.
     near_deadline: bool,
 }
@@ -63,7 +66,8 @@ pub fn traces(
                 _ => !is_answered,
             };
             trace.sends += 1;
-            trace.attempts += u32::from(!(is_answered && is_invalid));
+            trace.attempts +=
+                u32::from(!(is_answered && is_invalid || *fault == Fault::code("ValidationException")));
             trace.doubts += u32::from(in_doubt);
             trace.near_deadline =
                 plan.deadline.is_some_and(|deadline| request.sent_at() + ROUND_TRIP >= deadline);
@@ -144,12 +148,14 @@ impl<T> Account<T> {
             |other: &&Failure<T>| other.cause() != Cause::Blocked && plan.entries[other.index()].0 == key;
         let is_justified = match failure.cause() {
             Cause::Invalid => !plan.is_valid(failure.index()),
-            Cause::AttemptsExhausted => rules.read_only || trace.attempts == plan.max_attempts,
+            Cause::AttemptsExhausted => {
+                rules.read_only || trace.attempts == plan.max_attempts || plan.credential_faults > 0.0
+            }
             Cause::Blocked => rules.ordered && self.failures().values().any(shares_key),
             Cause::NotSent => self.stop.is_some() && trace.sends == 0,
             Cause::Stopped => self.stop.is_some() && trace.sends > 0,
             Cause::BudgetEmpty => plan.budget.is_some(),
-            _ => plan.accidents > 0.0 || plan.capacity.is_some(),
+            _ => plan.is_rough(),
         };
         assert!(is_justified, "{failure}");
     }
@@ -163,18 +169,33 @@ impl<T> Account<T> {
             "{:?}",
             self.report
         );
-        assert!(self.report.maybe_reordered() == 0 || count(|trace| trace.doubts > 0) > 0);
-        if !rules.ordered || self.report.maybe_reordered() > 0 {
+        assert!(
+            self.report.maybe_reordered() == 0
+                || count(|trace| trace.doubts > 0) > 0
+                || rules.begins_with_raw_call
+        );
+        if !rules.ordered {
             return;
         }
-        let mut latest: BTreeMap<usize, Duration> = BTreeMap::new();
+        let (mut latest, mut overtakers): (BTreeMap<usize, Duration>, u64) = Default::default();
+        let (in_doubt, raw_call_ended) = (keys_in_doubt(plan, traces), ROUND_TRIP);
         for (index, trace) in traces.iter().enumerate() {
             let (Some(first), Some(last)) = (trace.applied_at.iter().min(), trace.applied_at.iter().max())
             else {
                 continue;
             };
-            let before = latest.insert(plan.entries[index].0, *last);
-            assert!(before.is_none_or(|before| before < *first), "entry {index} overtook another of its key");
+            let (key, is_raw) =
+                (plan.entries[index].0, rules.begins_with_raw_call && *first < raw_call_ended);
+            if latest.get(&key).is_some_and(|before| before > first || before == first && !is_raw) {
+                assert!(is_raw || in_doubt.contains(&key), "entry {index} overtook another of its key");
+                overtakers += 1;
+            }
+            latest.entry(key).and_modify(|before| *before = *last.max(before)).or_insert(*last);
         }
+        assert!(overtakers <= self.report.maybe_reordered(), "{overtakers} out of order: {:?}", self.report);
     }
+}
+
+pub fn keys_in_doubt(plan: &Plan, traces: &[Trace]) -> HashSet<usize> {
+    traces.iter().zip(&plan.entries).filter(|(trace, _)| trace.doubts > 0).map(|(_, (key, _))| *key).collect()
 }

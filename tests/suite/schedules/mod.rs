@@ -8,12 +8,17 @@ mod plan;
 mod run;
 
 use plan::Plan;
+use run::Way;
 
-fn for_each_schedule(run: impl AsyncFn(&Plan)) {
+/// The most entries in a schedule, each as likely as the others.
+const SIZES: &[usize] = &[3, 30, 130];
+const KINESIS_SIZES: &[usize] = &[3, 3, 30, 30, 30, 130, 130, 130, 130, 1_500];
+
+fn for_each_schedule(sizes: &[usize], run: impl AsyncFn(&Plan)) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));
     let first = setting("RELENT_FIRST_SEED", 0);
     for seed in first..first + setting("RELENT_SCHEDULES", 250) {
-        let plan = Plan::new(seed);
+        let plan = Plan::new(seed, sizes);
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let bounded =
@@ -25,15 +30,25 @@ fn for_each_schedule(run: impl AsyncFn(&Plan)) {
 
 #[test]
 fn dynamodb_writes() {
-    for_each_schedule(run::writes);
+    for_each_schedule(SIZES, run::writes);
 }
 
 #[test]
 fn dynamodb_reads() {
-    for_each_schedule(run::reads);
+    for_each_schedule(SIZES, run::reads);
 }
 
 #[test]
 fn kinesis_puts() {
-    for_each_schedule(run::puts);
+    for_each_schedule(KINESIS_SIZES, async |plan| run::puts(plan, Way::Writer).await);
+}
+
+#[test]
+fn kinesis_producer() {
+    for_each_schedule(KINESIS_SIZES, async |plan| run::puts(plan, Way::Producer).await);
+}
+
+#[test]
+fn kinesis_drain() {
+    for_each_schedule(&[3, 30, 130, 500], async |plan| run::puts(plan, Way::Drain).await);
 }

@@ -1,13 +1,16 @@
 //! One random schedule.
 
+use std::ops::Range;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use aws_config::SdkConfig;
 use aws_config::retry::RetryConfig;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use relent::{AfterSdk, Jitter, Policy};
-use relent_testkit::{Fault, Faults};
+use relent_testkit::{Fault, Faults, Wire};
 
 use crate::support::*;
 
@@ -42,15 +45,21 @@ pub struct Plan {
     pub variant: bool,
     pub refusals: f64,
     pub accidents: f64,
+    /// The share of requests for credentials that fail.
+    pub credential_faults: f64,
+    pub outage: Option<(Range<Duration>, Fault)>,
+    pub has_breaker: bool,
+    /// DynamoDB's writes go to this many.
+    pub tables: usize,
     /// Each entry's key, from 1, and kind.
     pub entries: Vec<(usize, Kind)>,
 }
 
 impl Plan {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, sizes: &[usize]) -> Self {
         let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
         let (keys, invalid) = (pick(rng, &[1, 4, 30, 10_000]), pick(rng, &[0.0, 0.0, 0.04]));
-        let count = pick(rng, &[3, 30, 130]);
+        let count = pick(rng, sizes);
         let count = rng.random_range(0..=count);
         let mut entry = || {
             let kinds = match rng.random_bool(invalid) {
@@ -80,6 +89,23 @@ impl Plan {
             variant: rng.random_bool(0.3),
             refusals: pick(rng, &[0.0, 0.1, 0.5]),
             accidents: pick(rng, &[0.0, 0.1, 0.4]),
+            credential_faults: pick(rng, &[0.0, 0.0, 0.0, 0.15]),
+            outage: rng.random_bool(0.3).then(|| {
+                let start = ms(pick(rng, &[0, 12, 40, 300]));
+                let faults = [
+                    Fault::ServerError,
+                    Fault::RefuseConnection,
+                    Fault::reply(200, "<html>"),
+                    Fault::code("ExpiredTokenException"),
+                    Fault::code("ValidationException"),
+                ];
+                (
+                    start..start + ms(pick(rng, &[200, 3_000, 20_000, 500_000])),
+                    faults.choose(rng).unwrap().clone(),
+                )
+            }),
+            has_breaker: rng.random_bool(0.15),
+            tables: pick(rng, &[1, 1, 3]),
         }
     }
 
@@ -89,7 +115,18 @@ impl Plan {
         let policy =
             policy.jitter(pick(rng, &[Jitter::Full, Jitter::Equal, Jitter::Decorrelated, Jitter::None]));
         let after_sdk = pick(rng, &[AfterSdk::Stop, AfterSdk::RetryThrottles, AfterSdk::RetryTransient]);
-        policy.after_sdk(after_sdk).build().unwrap()
+        if rng.random_bool(0.4) { policy.after_sdk(after_sdk) } else { policy }.build().unwrap()
+    }
+
+    pub fn config(&self, wire: &Wire) -> SdkConfig {
+        let (rng, share) =
+            (Mutex::new(Xoshiro256PlusPlus::seed_from_u64(self.seed << 16)), self.credential_faults);
+        with_credentials(wire, move || rng.lock().unwrap().random_bool(share).then_some(ms(2)))
+    }
+
+    /// Whether a request can fail as a whole.
+    pub fn is_rough(&self) -> bool {
+        self.accidents + self.credential_faults > 0.0 || self.capacity.is_some() || self.outage.is_some()
     }
 
     /// Without jitter, which the SDK draws from a generator that cannot be seeded.
@@ -104,7 +141,7 @@ impl Plan {
                 return Fault::None;
             }
             let positions = (0..request.entry_count()).filter(|_| rng.random_bool(0.3)).collect();
-            match rng.random_range(0..20) {
+            match rng.random_range(0..26) {
                 0 => Fault::code("AccessDeniedException"),
                 1 => Fault::reply(200, "<html>"),
                 2 => Fault::Hang,
@@ -115,10 +152,17 @@ impl Plan {
                 13..17 if request.operation() == "PutRecords" => {
                     Fault::FailRecords { positions, stored: rng.random() }
                 }
+                20 => Fault::reply(200, pick(&mut rng, &["", "{}", r#"{"Records":["#])),
+                21 => Fault::reply(pick(&mut rng, &[204, 408, 520]), ""),
+                22 => Fault::code(pick(&mut rng, &["ExpiredTokenException", "InvalidSignatureException"])),
                 _ => Fault::Throttle,
             }
         });
-        accidents.or(Faults::share_of_entries(self.refusals, self.seed))
+        self.outage().or(accidents).or(Faults::share_of_entries(self.refusals, self.seed))
+    }
+
+    pub fn outage(&self) -> Faults {
+        self.outage.clone().map_or(Faults::none(), |(span, fault)| Faults::during(span, fault))
     }
 
     pub fn is_valid(&self, index: usize) -> bool {

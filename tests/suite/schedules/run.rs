@@ -1,34 +1,56 @@
 //! Runs a schedule on each service, and checks what is particular to it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use aws_sdk_dynamodb::types::{AttributeValue, WriteRequest};
+use aws_sdk_kinesis::types::PutRecordsRequestEntry;
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use relent::batch::{Incomplete, Report};
-use relent::{Budget, CancellationToken, Deadline};
+use relent::batch::{Failure, Incomplete, Report};
+use relent::{Breaker, Budget, CancellationToken, Deadline};
 use relent_dynamodb::{Item, Lookup, Reader};
-use relent_kinesis::{Order, record};
+use relent_kinesis::{Order, Producer, record};
 use relent_testkit::{Fault, Faults, Wire};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::check::{Account, Rules, traces};
+use super::check::{Account, Rules, keys_in_doubt, traces};
 use super::plan::{Kind, Plan};
 use crate::support::*;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    Writer,
+    Producer,
+    Drain,
+}
+
+/// A client of `$sdk` with the plan's retries and credentials.
+macro_rules! client {
+    ($sdk:ident, $wire:expr, $plan:ident) => {
+        $sdk::Client::from_conf(
+            $sdk::config::Builder::from(&$plan.config($wire)).retry_config($plan.sdk_retries()).build(),
+        )
+    };
+}
 
 /// Applies the plan to any reader or writer, and returns it with its checkpoints to come.
 macro_rules! configured {
     ($builder:expr, $plan:ident) => {{
         let (checkpoints, signal) = (Seen::new(), CancellationToken::new());
-        let seen = checkpoints.clone();
+        let (seen, began) = (checkpoints.clone(), Instant::now());
         let mut builder =
             $builder.policy($plan.policy()).max_in_flight($plan.max_in_flight).cancel_on(signal.clone());
-        builder = builder.on_progress(move |report| seen.push((report.elapsed(), report.checkpoint())));
+        builder = builder.on_progress(move |report| seen.push((began.elapsed(), report.checkpoint())));
         if let Some(limit) = $plan.deadline {
             builder = builder.deadline(Deadline::after(limit));
         }
         if let Some(retries) = $plan.budget {
             builder = builder.budget(Budget::new(retries));
+        }
+        if $plan.has_breaker {
+            builder = builder.breaker(Breaker::builder().min_calls(3).open_for(secs(1)).build().unwrap());
         }
         if let Some(delay) = $plan.cancel_after {
             tokio::spawn(async move {
@@ -44,18 +66,9 @@ macro_rules! configured {
 macro_rules! written {
     ($writer:expr, $plan:ident, $input:ident, $all:ident, $stream:ident) => {{
         let (mut writer, checkpoints) = configured!($writer, $plan);
-        let (letters, began) = (Seen::new(), Instant::now());
+        let letters = Seen::new();
         if let Some(limit) = $plan.sink_takes {
-            let letters = letters.clone();
-            writer = writer.dead_letter(move |failure| {
-                let letters = letters.clone();
-                async move {
-                    sleep(ms(3)).await;
-                    (letters.len() < limit)
-                        .then(|| letters.push((began.elapsed(), failure)))
-                        .ok_or("the sink is full")
-                }
-            });
+            writer = writer.dead_letter(sink(&letters, limit));
         }
         let mut source = stream::iter($input.clone());
         let (outcome, unpulled) = match $plan.buffer {
@@ -68,38 +81,61 @@ macro_rules! written {
     }};
 }
 
+fn sink<T: Clone + Send + 'static>(
+    letters: &Seen<(Duration, Failure<T>)>,
+    limit: usize,
+) -> impl Fn(Failure<T>) -> BoxFuture<'static, Result<(), &'static str>> + use<T> {
+    let (letters, began) = (letters.clone(), Instant::now());
+    move |failure| {
+        let letters = letters.clone();
+        Box::pin(async move {
+            sleep(ms(3)).await;
+            (letters.len() < limit)
+                .then(|| letters.push((began.elapsed(), failure)))
+                .ok_or("the sink is full")
+        })
+    }
+}
+
 pub async fn writes(plan: &Plan) {
-    let (service, _) = dynamodb();
-    let client = dynamodb_client(service.wire(), plan.sdk_retries());
+    let (service, calm) = dynamodb();
+    let client = client!(aws_sdk_dynamodb, service.wire(), plan);
     inject(service.wire(), plan, "BatchWriteItem", "DescribeTable");
-    plan.capacity.inspect(|units| service.set_write_capacity("table", *units));
+    let tables: Vec<_> = (0..plan.tables).map(|number| format!("table{number}")).collect();
+    for table in &tables {
+        service.create_table(table, "pk", None);
+        plan.capacity.inspect(|units| service.set_write_capacity(table, *units));
+    }
     let request = |index| {
         let key = ("pk", spelled_key(plan, index));
-        match plan.entries[index].1 {
+        let request = match plan.entries[index].1 {
             Kind::Put => relent_dynamodb::put([key, ("v", n(index))]),
             Kind::Delete => relent_dynamodb::delete([key]),
             Kind::Malformed => WriteRequest::builder().build(),
             Kind::Unacceptable => relent_dynamodb::put([key, ("v", AttributeValue::Ss(Vec::new()))]),
-        }
+        };
+        (tables[plan.entries[index].0 % plan.tables].clone(), request)
     };
     let input: Vec<_> = (0..plan.entries.len()).map(request).collect();
-    let writer = relent_dynamodb::Writer::new(&client, "table");
-    let account = written!(writer.clone().coalesce(plan.variant), plan, input, write_all, write_stream);
+    let writer = relent_dynamodb::Writer::across_tables(&client).coalesce(plan.variant);
+    let account = written!(writer, plan, input, write_all, write_stream);
 
     let wire = settled(service.wire(), "BatchWriteItem").await;
     let rules =
-        Rules { ordered: true, coalesces: plan.variant, read_only: false, refuses_repeated_keys: true };
+        Rules { ordered: true, coalesces: plan.variant, refuses_repeated_keys: true, ..Rules::default() };
     let traces = traces(plan, &rules, &wire, index_in_key);
     account.check(plan, &rules, &input, &wire, &traces);
     assert_eq!(
-        service.history("table").len(),
+        tables.iter().map(|table| service.history(table).len()).sum::<usize>(),
         traces.iter().map(|trace| trace.applied_at.len()).sum::<usize>()
     );
 
-    // Replaying what came back must leave the table as a run without faults would.
+    // Replaying what came back must leave the tables as a run without faults would.
     service.wire().inject("BatchWriteItem", Faults::none());
+    service.wire().inject("DescribeTable", Faults::none());
     let rest = account.failures().into_keys().chain(input.len() - account.unpulled..input.len());
-    writer.write_all(rest.filter(|index| plan.is_valid(*index)).map(request)).await.unwrap();
+    let replay = relent_dynamodb::Writer::across_tables(&calm).policy(attempts(20));
+    replay.write_all(rest.filter(|index| plan.is_valid(*index)).map(request)).await.unwrap();
     let mut expected = BTreeMap::new();
     for (index, (key, kind)) in plan.entries.iter().enumerate() {
         match kind {
@@ -109,19 +145,23 @@ pub async fn writes(plan: &Plan) {
         };
     }
     let number = |value: &Value| value["N"].as_str().unwrap().parse::<usize>().unwrap();
-    let stored =
-        service.items("table").iter().map(|item| (number(&item["pk"]), number(&item["v"]))).collect();
-    assert!(expected == stored || account.report.maybe_reordered() > 0, "{expected:?} {stored:?}");
+    let items = tables.iter().flat_map(|table| service.items(table));
+    let stored: BTreeMap<_, _> = items.map(|item| (number(&item["pk"]), number(&item["v"]))).collect();
+    let in_doubt = keys_in_doubt(plan, &traces);
+    for (key, _) in &plan.entries {
+        let was_reported = in_doubt.contains(key) && account.report.maybe_reordered() > 0;
+        assert!(expected.get(key) == stored.get(key) || was_reported, "key {key}: {expected:?} {stored:?}");
+    }
 }
 
 pub async fn reads(plan: &Plan) {
-    let (service, _) = dynamodb();
+    let (service, calm) = dynamodb();
     let exists = |key: usize| key.is_multiple_of(2);
     let items = plan.entries.iter().filter(|(key, _)| exists(*key));
     let items = items.map(|(key, _)| relent_dynamodb::put([("pk", n(key)), ("v", n(key))]));
-    let client = dynamodb_client(service.wire(), plan.sdk_retries());
+    let client = client!(aws_sdk_dynamodb, service.wire(), plan);
     service.wire().set_round_trip(ms(0));
-    relent_dynamodb::write_all_with_backoff(&client, "table", items).await.unwrap();
+    relent_dynamodb::write_all_with_backoff(&calm, "table", items).await.unwrap();
     service.wire().set_round_trip(super::plan::ROUND_TRIP);
     service.wire().inject("BatchGetItem", plan.faults());
 
@@ -148,7 +188,7 @@ pub async fn reads(plan: &Plan) {
     };
     let account = Account { checkpoints: checkpoints.all(), ..account(outcome) };
     let wire = settled(service.wire(), "BatchGetItem").await;
-    let rules = Rules { ordered: false, coalesces: true, read_only: true, refuses_repeated_keys: false };
+    let rules = Rules { coalesces: true, read_only: true, ..Rules::default() };
     account.check(plan, &rules, &input, &wire, &traces(plan, &rules, &wire, index_in_key));
     assert_eq!(found.len(), input.len());
     for (index, ((key, _), found)) in plan.entries.iter().zip(found).enumerate() {
@@ -157,12 +197,16 @@ pub async fn reads(plan: &Plan) {
     }
 }
 
-pub async fn puts(plan: &Plan) {
-    let (service, _) = kinesis(3);
-    let config =
-        aws_sdk_kinesis::config::Builder::from(&service.wire().sdk_config()).retry_config(plan.sdk_retries());
-    let client = aws_sdk_kinesis::Client::from_conf(config.build());
+pub async fn puts(plan: &Plan, way: Way) {
+    let (service, calm) = kinesis(3);
+    let client = client!(aws_sdk_kinesis, service.wire(), plan);
     inject(service.wire(), plan, "PutRecords", "ListShards");
+    if way == Way::Drain
+        && (plan.entries.is_empty() || !(0..plan.entries.len()).all(|index| plan.is_valid(index)))
+    {
+        // The raw call would fail as a whole, and leave nothing to drain.
+        return;
+    }
     plan.capacity.inspect(|records| service.set_shard_capacity("stream", *records / 3, 1 << 20));
     service.set_max_record_bytes("stream", 100);
     let entry = |(index, (key, kind)): (usize, &(usize, Kind))| {
@@ -176,11 +220,22 @@ pub async fn puts(plan: &Plan) {
     let input: Vec<_> = plan.entries.iter().enumerate().map(entry).collect();
     let order = if plan.variant { Order::Any } else { Order::PerKey };
     let writer = relent_kinesis::Writer::new(&client, "stream").order(order).max_record_bytes(200);
-    let account = written!(writer, plan, input, put_all, put_stream);
+    let account = match way {
+        Way::Writer => written!(writer, plan, input, put_all, put_stream),
+        Way::Producer => produced(writer, plan, &input).await,
+        Way::Drain => {
+            let (writer, checkpoints) = configured!(writer, plan);
+            service.wire().inject("PutRecords", Faults::share_of_entries(0.4, plan.seed));
+            let raw = calm.put_records().stream_name("stream").set_records(Some(input.clone()));
+            let reply = raw.send().await.unwrap();
+            service.wire().inject("PutRecords", plan.faults());
+            let account = account(writer.drain(input.clone(), reply).await);
+            Account { checkpoints: checkpoints.all(), ..account }
+        }
+    };
 
     let wire = settled(service.wire(), "PutRecords").await;
-    let rules =
-        Rules { ordered: !plan.variant, coalesces: false, read_only: false, refuses_repeated_keys: false };
+    let rules = Rules { ordered: !plan.variant, begins_with_raw_call: way == Way::Drain, ..Rules::default() };
     let index_in_data = |entry: &Value| {
         number_in(&aws_smithy_types::base64::decode(entry["Data"].as_str().unwrap()).unwrap())
     };
@@ -191,11 +246,39 @@ pub async fn puts(plan: &Plan) {
     assert_eq!(copies, traces.iter().map(|trace| trace.applied_at.len()).collect::<Vec<_>>());
 }
 
+async fn produced(
+    writer: relent_kinesis::Writer,
+    plan: &Plan,
+    input: &[PutRecordsRequestEntry],
+) -> Account<PutRecordsRequestEntry> {
+    let ((writer, checkpoints), letters) = (configured!(writer, plan), Seen::new());
+    let writer = writer.max_buffered(plan.buffer.unwrap_or(10_000), 1 << 30);
+    let producer = Producer::spawn(writer, sink(&letters, plan.sink_takes.unwrap_or(usize::MAX))).unwrap();
+    let mut receipts = Vec::new();
+    for record in input {
+        let Ok(receipt) = producer.send(record.clone()).await else { break };
+        receipts.push(receipt);
+    }
+    let outcome = producer.shutdown(Deadline::after(secs(50_000))).await;
+    let unpulled = input.len() - receipts.len();
+    let account =
+        Account { letters: letters.all(), unpulled, checkpoints: checkpoints.all(), ..account(outcome) };
+    let failures = account.failures();
+    for (index, receipt) in receipts.into_iter().enumerate() {
+        assert_eq!(
+            receipt.await.err().map(|why| why.cause()),
+            failures.get(&index).map(|failure| failure.cause())
+        );
+    }
+    // A producer that stopped with nothing left over is `Ok`, and the refusal is the sender's to handle.
+    let stop = account.stop.or((unpulled > 0).then_some(relent::batch::StopReason::Cancelled));
+    Account { is_ok: account.is_ok && unpulled == 0, stop, ..account }
+}
+
 fn inject(wire: &Wire, plan: &Plan, operation: &str, look_up: &str) {
     wire.inject(operation, plan.faults());
-    if plan.denies_look_ups {
-        wire.inject(look_up, Faults::always(Fault::code("AccessDeniedException")));
-    }
+    let denial = Faults::always(Fault::code("AccessDeniedException"));
+    wire.inject(look_up, if plan.denies_look_ups { denial } else { plan.outage() });
 }
 
 /// The log, once writes that land late have landed.

@@ -124,7 +124,7 @@ impl Producer {
     ///
     /// # Panics
     ///
-    /// If one of the writer's callbacks panicked, or the runtime that ran the producer is gone.
+    /// If the runtime that ran the producer is gone.
     pub async fn shutdown(&self, deadline: Deadline) -> Result<Report, Incomplete<PutRecordsRequestEntry>> {
         self.0.room.close();
         lock(&self.0.queue).take();

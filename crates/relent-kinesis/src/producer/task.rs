@@ -53,10 +53,13 @@ pub(super) fn run(
     let (callback, stored) = (writer.target.on_stored.take(), tickets.clone());
     writer = writer.on_stored(move |index, place| {
         if let Some(callback) = &callback {
-            callback(index, place.clone());
+            survive("on_stored", || callback(index, place.clone()));
         }
         stored.send_modify(|tickets| tickets.settle(index, Ok(place)));
     });
+    if let Some(callback) = writer.options.progress.take() {
+        writer = writer.on_progress(move |report| survive("on_progress", || callback(report)));
+    }
     let failed = tickets.clone();
     writer = writer.dead_letter(move |failure| deliver(failure, sink.clone(), failed.clone()));
     let policy = writer.options.retry.current_policy().clone().or_after_sdk(AfterSdk::RetryTransient);
@@ -74,13 +77,19 @@ pub(super) fn run(
     }
 }
 
+/// A panic would take the task down, and the queue with it.
+fn survive(callback: &str, call: impl FnOnce()) {
+    if std::panic::catch_unwind(AssertUnwindSafe(call)).is_err() {
+        tracing::error!("the producer's {callback} callback panicked, and the producer goes on");
+    }
+}
+
 async fn deliver(
     failure: Failure<PutRecordsRequestEntry>,
     sink: Sink<Failure<PutRecordsRequestEntry>>,
     tickets: watch::Sender<Tickets>,
 ) -> Result<(), relent::internal::BoxError> {
     let (index, why) = (failure.index(), NotStored::of(&failure));
-    // A panic would take the task down, and the queue with it.
     let delivery = AssertUnwindSafe(async { sink(failure).await }).catch_unwind().await;
     delivery.map_err(|_| "the failure sink panicked")??;
     tickets.send_modify(|tickets| tickets.settle(index, Err(why)));

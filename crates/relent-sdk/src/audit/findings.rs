@@ -11,6 +11,9 @@ use super::output::describe;
 /// Twice what any AWS SDK has by default.
 const MANY_ATTEMPTS: u32 = 20;
 
+/// The SDK's default read time-outs, of five minutes and more, are far past this.
+const LONG_STALL: Duration = Duration::from_secs(120);
+
 /// Something in the settings that can do harm.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Finding {
@@ -70,7 +73,7 @@ impl Audit {
         {
             let message =
                 format!("the worst case is {}, and the deadline is {deadline:?}", describe(worst.duration));
-            add("past-deadline", Severity::Error, message, self.timing_fix());
+            add("past-deadline", Severity::Error, message, self.deadline_fix(deadline));
         }
         if self.loop_attempts > 1 && worst.attempts > u64::from(self.loop_attempts) {
             let message =
@@ -91,8 +94,15 @@ impl Audit {
                 three_attempts(),
             );
         }
-        if worst.duration.is_none() {
-            let message = "with no attempt or operation time-out, a stalled call can hang".to_owned();
+        let limits = [
+            self.attempt_timeout(),
+            self.timeouts.operation_timeout(),
+            self.policy.as_ref().and(self.cut_off),
+        ];
+        let stall = self.timeouts.read_timeout();
+        if limits.iter().all(Option::is_none) && stall.is_none_or(|stall| stall > LONG_STALL) {
+            let stall = stall.map_or("for ever".to_owned(), |stall| format!("for {stall:?} at each attempt"));
+            let message = format!("with no attempt or operation time-out, a stalled call can hang {stall}");
             add("no-timeout", Severity::Warning, message, self.timing_fix());
         }
         let needed = self.time_for_all_attempts();
@@ -114,14 +124,26 @@ impl Audit {
         findings
     }
 
-    /// One line for every finding about time, so that following one cannot raise another.
+    /// Under relent, fewer attempts would fail entries that throttling only delays, and pacing has no bound anyway.
+    fn deadline_fix(&self, deadline: Duration) -> String {
+        let millis = (deadline / self.loop_attempts).as_millis() * 9 / 10;
+        match self.policy {
+            Some(_) => format!(
+                "writer.deadline(Deadline::after(Duration::from_millis({millis}))), or the same on `Retry`"
+            ),
+            None => self.timing_fix(),
+        }
+    }
+
+    /// One line for every finding about the client's time, so that following one cannot raise another.
     fn timing_fix(&self) -> String {
         let millis = |time: Duration| format!("Duration::from_millis({})", time.as_millis().max(1));
         let timeouts = |attempt: Duration| {
             let attempt = format!("operation_attempt_timeout({})", millis(attempt));
             format!(".timeout_config(TimeoutConfig::builder().{attempt}.disable_operation_timeout().build())")
         };
-        let deadline = self.deadline.map(|deadline| deadline / self.loop_attempts);
+        let deadline =
+            self.deadline.filter(|_| self.policy.is_none()).map(|deadline| deadline / self.loop_attempts);
         let Some(time) = deadline.into_iter().chain(self.timeouts.operation_timeout()).min() else {
             return timeouts(self.fitting_timeout);
         };
@@ -129,16 +151,7 @@ impl Audit {
         let attempts = self.max_attempts().min(3);
         let each = time / 2 / attempts;
         let retries = format!("RetryConfig::{}().with_max_attempts({attempts})", self.mode_name());
-        let client = format!(".retry_config({retries}.with_max_backoff({})){}", millis(each), timeouts(each));
-        match self.policy {
-            Some(_) if deadline.is_some() => {
-                format!(
-                    "{client}, with Policy::builder().max_attempts({attempts}).initial_delay({0}).max_delay({0})",
-                    millis(each)
-                )
-            }
-            _ => client,
-        }
+        format!(".retry_config({retries}.with_max_backoff({})){}", millis(each), timeouts(each))
     }
 }
 

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use aws_smithy_types::retry::{RetryConfig, RetryMode};
 use aws_smithy_types::timeout::TimeoutConfig;
-use relent::{AfterSdk, Policy};
+use relent::internal::{AS_GOOD_AS_NEVER, DEFAULT_ATTEMPT_TIMEOUT};
+use relent::{AfterSdk, Policy, Retry};
 
 pub use self::findings::{Finding, Severity};
 pub use self::probe::{AuditError, AuditInterceptor, audit};
@@ -26,8 +27,11 @@ pub struct Audit {
     policy: Option<Policy>,
     loop_attempts: u32,
     deadline: Option<Duration>,
+    /// The deadline that relent was given, which cuts off whatever is in flight.
+    cut_off: Option<Duration>,
+    is_batch_run: bool,
     /// What the service's crate does where the policy does not say.
-    after_sdk: AfterSdk,
+    after_sdk: Option<AfterSdk>,
     /// An attempt time-out that cuts off no healthy call.
     fitting_timeout: Duration,
 }
@@ -47,12 +51,12 @@ impl WorstCase {
     }
 
     /// The most requests when every one meets a server error or a time-out. A call that is not idempotent
-    /// makes fewer.
+    /// makes fewer. An entry of a batch run that the service has answered can go on up to [`attempts`](Self::attempts).
     pub fn attempts_in_outage(&self) -> u64 {
         self.attempts_in_outage
     }
 
-    /// The longest time, or `None` if no attempt or operation time-out bounds it.
+    /// The longest time, or `None` if no deadline, and no read, attempt or operation time-out, bounds it.
     ///
     /// It leaves out waits that the settings do not decide: those that the server asks for, the adaptive
     /// limiter's, a writer's pacing, and the sleeps of your own loop.
@@ -65,13 +69,30 @@ impl Audit {
     /// Adds a relent policy above the client, whose limit covers the SDK's attempts.
     #[must_use]
     pub fn under(self, policy: &Policy) -> Self {
-        Self { policy: Some(policy.clone().or_after_sdk(self.after_sdk)), ..self }
+        Self { policy: Some(self.after_sdk.into_iter().fold(policy.clone(), Policy::or_after_sdk)), ..self }
+    }
+
+    /// Adds the `deadline` that relent is given, as the time that it leaves. It counts [under](Self::under) a policy.
+    #[must_use]
+    pub fn with_deadline(self, after: Duration) -> Self {
+        Self { cut_off: Some(after), ..self }
+    }
+
+    /// Adds a writer or reader with these limits.
+    #[doc(hidden)]
+    pub fn under_batch_run(self, limits: &Retry) -> Self {
+        let cut_off = limits.current_deadline().map(relent::Deadline::remaining);
+        Self { cut_off, is_batch_run: true, ..self.under(limits.current_policy()) }
     }
 
     /// For model calls and SQL, which take up to `seconds`, and whose runners go on after a server error.
     #[doc(hidden)]
     pub fn for_slow_calls(self, seconds: u64) -> Self {
-        Self { after_sdk: AfterSdk::RetryTransient, fitting_timeout: Duration::from_secs(seconds), ..self }
+        Self {
+            after_sdk: Some(AfterSdk::RetryTransient),
+            fitting_timeout: Duration::from_secs(seconds),
+            ..self
+        }
     }
 
     /// Adds a retry loop that knows nothing of what it wraps. `attempts` includes the first.
@@ -130,23 +151,35 @@ impl Audit {
             AfterSdk::RetryTransient => attempts,
             _ => attempts.min(self.max_attempts()),
         };
-        let timeouts = [
-            self.timeouts.operation_attempt_timeout(),
-            self.timeouts.operation_timeout(),
-            policy.attempt_timeout(),
-        ];
+        let timeouts =
+            [self.attempt_timeout(), self.timeouts.operation_timeout(), self.timeouts.read_timeout()];
         // Each wait is the SDK's or ours.
         let wait =
             |retry: u32| self.backoff(retry.min(self.max_attempts() - 1)).max(policy.delay_ceiling(retry));
         let duration = timeouts.into_iter().flatten().min().map(|timeout| total(attempts, timeout, wait));
+        let duration = duration.into_iter().chain(self.cut_off).min();
         WorstCase { attempts: attempts.into(), attempts_in_outage: attempts_in_outage.into(), duration }
     }
 
     /// As if there were no operation time-out.
     fn time_for_all_attempts(&self) -> Option<Duration> {
-        Some(total(self.max_attempts(), self.timeouts.operation_attempt_timeout()?, |retry| {
-            self.backoff(retry)
-        }))
+        let timeout =
+            self.timeouts.operation_attempt_timeout().into_iter().chain(self.timeouts.read_timeout());
+        Some(total(self.max_attempts(), timeout.min()?, |retry| self.backoff(retry)))
+    }
+
+    /// The shorter of the client's and the policy's.
+    fn attempt_timeout(&self) -> Option<Duration> {
+        let own = self.policy.as_ref().and_then(Policy::attempt_timeout);
+        let timeout = self.timeouts.operation_attempt_timeout().into_iter().chain(own).min();
+        timeout
+            .or(self.is_batch_run.then_some(DEFAULT_ATTEMPT_TIMEOUT))
+            .filter(|limit| *limit < AS_GOOD_AS_NEVER)
+    }
+
+    /// How long a batch run under the policy waits out an outage, if it does.
+    fn max_outage(&self) -> Option<Duration> {
+        self.policy.as_ref()?.max_outage().filter(|_| self.max_attempts() > 1)
     }
 
     /// The ceiling of the SDK's wait before `retry`, which counts from 1.

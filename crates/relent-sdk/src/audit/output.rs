@@ -18,6 +18,7 @@ impl Audit {
             "mode": self.mode_name(),
             "max_attempts": self.max_attempts(),
             "after_sdk": self.policy.as_ref().map(|policy| format!("{:?}", policy.after_sdk())),
+            "max_outage": seconds(self.max_outage()),
             "client_alone": worst(self.client_alone()),
             "worst_case": worst(self.worst_case()),
             "findings": self.findings().into_iter().map(finding).collect::<Vec<_>>(),
@@ -55,6 +56,12 @@ impl fmt::Display for Audit {
         rows.push(("worst case, client alone", self.client_alone().to_string()));
         if let Some(policy) = &self.policy {
             rows.push(("after_sdk", format!("{:?}", policy.after_sdk())));
+            let held = |limit: Duration| {
+                format!(
+                    "entries are held for {limit:?}, and pass the SDK's limit only if the service answers"
+                )
+            };
+            rows.extend(self.max_outage().map(|limit| ("a batch run in an outage", held(limit))));
             rows.push(("worst case, under relent", self.under_policy(policy).to_string()));
         }
         if self.loop_attempts > 1 {

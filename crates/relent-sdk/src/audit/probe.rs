@@ -12,7 +12,6 @@ use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_types::config_bag::ConfigBag;
 use aws_smithy_types::retry::RetryConfig;
 use aws_smithy_types::timeout::TimeoutConfig;
-use relent::AfterSdk;
 
 use super::Audit;
 
@@ -61,7 +60,9 @@ impl Intercept for AuditInterceptor {
             policy: None,
             loop_attempts: 1,
             deadline: None,
-            after_sdk: AfterSdk::default(),
+            cut_off: None,
+            is_batch_run: false,
+            after_sdk: None,
             fitting_timeout: Duration::from_secs(5),
         });
         Err("the audit has what it needs, so nothing is sent".into())

@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::State;
 use super::value::{item_size, normalised};
-use crate::reply::{Handled, Reply, THROUGHPUT_EXCEEDED, validate};
+use crate::reply::{Handled, Reply, THROUGHPUT_EXCEEDED, validate, validate_item};
 use crate::{Request, fields, list};
 
+const REPEATED_KEY: &str = "Provided list of item keys contains duplicates";
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 impl State {
@@ -19,10 +20,10 @@ impl State {
         let (mut writes, mut seen) = (Vec::new(), HashSet::new());
         for (name, entries) in fields(&body["RequestItems"]) {
             for entry in list(entries) {
-                validate(fields(entry).count() == 1, "a request must be either a put or a delete")?;
+                validate_item(fields(entry).count() == 1, "a request must be either a put or a delete")?;
                 let write =
                     self.table(name)?.check(entry.get("PutRequest").unwrap_or(&entry["DeleteRequest"]))?;
-                validate(seen.insert((name, write.key.clone())), "the batch repeats a key")?;
+                validate(seen.insert((name, write.key.clone())), REPEATED_KEY)?;
                 writes.push((name, write));
             }
         }
@@ -66,7 +67,7 @@ impl State {
             for (entry, position) in list(&options["Keys"]).iter().zip(&mut positions) {
                 let key = table.key(entry, true)?;
                 let item = table.read(&key, options)?;
-                validate(seen.insert(key), "the batch repeats a key")?;
+                validate(seen.insert(key), REPEATED_KEY)?;
                 let size = item.as_ref().map_or(Ok(0), item_size)?;
                 if request.fault.withholds(position) || bytes + size > MAX_MESSAGE_BYTES {
                     add_unprocessed(&mut reply, body, name, normalised(entry));

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::value::{item_size, key_text, normalised, value_size};
 use crate::capacity::Capacity;
-use crate::reply::{Handled, unsupported, validate};
+use crate::reply::{Handled, unsupported, validate, validate_item};
 use crate::{fields, text};
 
 const PARTITION_UNITS: f64 = 1_000.0;
@@ -52,13 +52,16 @@ impl Table {
 
     /// With `key_only`, there may be no other attribute.
     pub(super) fn key(&self, item: &Value, key_only: bool) -> Handled<Key> {
-        validate(!key_only || fields(item).count() == self.keys.len(), "the key does not match the schema")?;
+        validate_item(
+            !key_only || fields(item).count() == self.keys.len(),
+            "the key does not match the schema",
+        )?;
         let part = |((name, declared), limit): (&(String, Option<String>), usize)| {
             let kind = fields(&item[name]).next().map_or("", |(kind, _)| kind);
             let fits =
                 ["S", "N", "B"].contains(&kind) && declared.as_ref().is_none_or(|declared| declared == kind);
-            validate(fits, "a key is missing or of the wrong type")?;
-            validate((1..=limit).contains(&value_size(&item[name], 0)?), "a key is empty or too long")?;
+            validate_item(fits, "a key is missing or of the wrong type")?;
+            validate_item((1..=limit).contains(&value_size(&item[name], 0)?), "a key is empty or too long")?;
             Ok(key_text(&item[name]))
         };
         self.keys.iter().zip([2048, 1024]).map(part).collect()

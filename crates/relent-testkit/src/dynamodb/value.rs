@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use bigdecimal::{BigDecimal, Zero};
 use serde_json::{Value, json};
 
-use crate::reply::{Handled, rejected, validate};
+use crate::reply::{Handled, invalid_item, validate_item};
 use crate::{fields, list, text};
 
 /// Checks an item, and returns its stored size.
 pub(super) fn item_size(item: &Value) -> Handled<usize> {
     let size = map_size(item, 0)?;
-    validate(size <= 400 * 1024, "the item is too large")?;
+    validate_item(size <= 400 * 1024, "the item is too large")?;
     Ok(size)
 }
 
@@ -20,9 +20,8 @@ fn map_size(map: &Value, depth: usize) -> Handled<usize> {
 }
 
 pub(super) fn value_size(value: &Value, depth: usize) -> Handled<usize> {
-    validate(depth < 32, "the item is nested too deeply")?;
-    let (kind, inner) =
-        fields(value).next().ok_or_else(|| rejected("ValidationException", "an empty value"))?;
+    validate_item(depth < 32, "the item is nested too deeply")?;
+    let (kind, inner) = fields(value).next().ok_or_else(|| invalid_item("an empty value"))?;
     Ok(match kind.as_str() {
         "S" => text(inner).len(),
         "B" => text(inner).trim_end_matches('=').len() * 3 / 4,
@@ -38,7 +37,7 @@ pub(super) fn value_size(value: &Value, depth: usize) -> Handled<usize> {
             let members: Vec<Value> =
                 list(inner).iter().map(|member| json!({ &kind[..1]: member })).collect();
             let distinct: HashSet<String> = members.iter().map(key_text).collect();
-            validate(
+            validate_item(
                 !members.is_empty() && distinct.len() == members.len(),
                 "a set is empty or repeats a member",
             )?;
@@ -50,10 +49,10 @@ pub(super) fn value_size(value: &Value, depth: usize) -> Handled<usize> {
 
 fn number(text: &str) -> Handled<BigDecimal> {
     let parsed = text.parse::<BigDecimal>().ok().filter(|_| !text.contains('_'));
-    let number = parsed.ok_or_else(|| rejected("ValidationException", "not a number"))?.normalized();
+    let number = parsed.ok_or_else(|| invalid_item("not a number"))?.normalized();
     let magnitude = (number.digits() as i64).saturating_sub(number.fractional_digit_count()) - 1;
     let fits = number.is_zero() || number.digits() <= 38 && (-130..=125).contains(&magnitude);
-    validate(fits, "a number has more than 38 digits or is out of range")?;
+    validate_item(fits, "a number has more than 38 digits or is out of range")?;
     Ok(number)
 }
 

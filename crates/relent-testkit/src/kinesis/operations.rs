@@ -56,17 +56,19 @@ struct Incoming<'a> {
     bytes: usize,
 }
 
-fn check<'a>(stream: &Stream, record: &'a Value) -> Handled<Incoming<'a>> {
+fn check<'a>(stream: &Stream, position: usize, record: &'a Value) -> Handled<Incoming<'a>> {
+    // Clients go by this form, which names the record.
+    let fault = |field: &str, why: &str| format!("Value at 'records.{}.member.{field}' {why}", position + 1);
     let key = record["PartitionKey"].as_str();
     let key_fits = key.map_or(stream.automatic, |key| (1..=256).contains(&key.chars().count()));
-    validate(key_fits, "a partition key takes 1 to 256 characters")?;
+    validate(key_fits, &fault("partitionKey", "must have 1 to 256 characters"))?;
     let data = base64::decode(text(&record["Data"]))
         .map_err(|_| rejected("SerializationException", "not base64"))?;
     let bytes = data.len() + key.map_or(0, str::len);
-    validate(bytes <= stream.max_record_bytes, "the record is too large for this stream")?;
+    validate(bytes <= stream.max_record_bytes, &fault("data", "is too large for this stream"))?;
     let hash_key = match record["ExplicitHashKey"].as_str() {
         Some(explicit) => {
-            explicit.parse().map_err(|_| rejected("InvalidArgumentException", "a bad hash key"))?
+            explicit.parse().map_err(|_| rejected("InvalidArgumentException", "Invalid ExplicitHashKey"))?
         }
         None => u128::from_be_bytes(Md5::digest(key.unwrap_or_default()).into()),
     };
@@ -75,10 +77,11 @@ fn check<'a>(stream: &Stream, record: &'a Value) -> Handled<Incoming<'a>> {
 
 fn put_records(stream: &mut Stream, request: &Request, keep_data: bool) -> Handled {
     validate((1..=500).contains(&request.entry_count()), "a request takes 1 to 500 records")?;
-    let records = list(&request.body()["Records"]).iter().map(|record| check(stream, record));
+    let records = list(&request.body()["Records"]).iter().enumerate();
+    let records = records.map(|(position, record)| check(stream, position, record));
     let records = records.collect::<Handled<Vec<_>>>()?;
     if records.iter().map(|record| record.bytes).sum::<usize>() > 10 << 20 {
-        return Err(rejected("InvalidArgumentException", "the request is larger than 10 MiB"));
+        return Err(rejected("InvalidArgumentException", "Records size exceeds 10 MB limit"));
     }
     let (mut results, mut applied) = (Vec::new(), Vec::new());
     for (position, record) in records.into_iter().enumerate() {

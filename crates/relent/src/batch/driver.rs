@@ -21,6 +21,9 @@ use crate::{CancellationToken, Cause, Deadline, Retry};
 
 /// A look-up only makes a run better, so it may not hold one up for long.
 const LOOK_UP_TIME: Duration = Duration::from_secs(10);
+const LOOK_UP_ATTEMPTS: u32 = 4;
+/// How long a sink may go on with one entry after a cancellation.
+const SINK_GRACE: Duration = Duration::from_secs(5);
 /// Input that is always ready must not keep other tasks off the thread.
 const PULLS_PER_TURN: usize = 4_096;
 
@@ -120,7 +123,7 @@ impl<S: Service> Driver<S> {
         let mut interruption = std::pin::pin!(retry.until_interrupted(expire.cancelled()).fuse());
         let mut look_up: Option<BoxFuture<'static, S::Found>> = None;
         let mut delivery: Option<BoxFuture<'static, Result<(), BoxError>>> = None;
-        let mut sink_is_open = true;
+        let (mut sink_is_open, mut sink_ends) = (true, None);
         loop {
             // The wait below only wakes us for these, so that a stream of replies cannot hide them.
             let interrupted = retry.interruption(Instant::now());
@@ -129,8 +132,9 @@ impl<S: Service> Driver<S> {
                 let cancelled = interrupted == Some(Cause::Cancelled);
                 self.machine.stop(if cancelled { StopReason::Cancelled } else { StopReason::Deadline }, None);
                 sink_is_open = false;
+                sink_ends.get_or_insert(Instant::now() + SINK_GRACE);
             }
-            if expired {
+            if expired || sink_ends.is_some_and(|end| Instant::now() >= end) {
                 delivery = None;
             }
 
@@ -182,6 +186,7 @@ impl<S: Service> Driver<S> {
                     self.machine.admit(item.map(super::failure::sealed::Sealed::into_result), Instant::now());
                 }
                 () = or_never(wake.map(sleep_until)) => {}
+                () = or_never(sink_ends.map(sleep_until)), if delivery.is_some() => {}
             }
         }
     }
@@ -214,8 +219,7 @@ impl<S: Service> Driver<S> {
     fn send(&self, batch: Batch) -> Flight<S::Reply> {
         let (items, load, used) = (self.machine.items(&batch), batch.load.clone(), batch.attempts_used);
         let observer = Box::new(move |event| load.hear(event, Instant::now()));
-        let allowance = self.call_limits.policy.max_attempts().saturating_sub(used);
-        let call = Call::new(self.call_limits.clone(), allowance, Some(observer));
+        let call = Call::new(self.call_limits.clone(), batch.allowance, Some(observer));
         let span =
             tracing::debug_span!("relent.call", attempt = used + 1, retry = used > 0, entries = items.len());
         let (request, expire) = (self.machine.service.send(&items, call.clone()), self.expire.clone());
@@ -238,9 +242,13 @@ impl<S: Service> Driver<S> {
                 true => Duration::ZERO,
                 false => deadline.map_or(LOOK_UP_TIME, |end| LOOK_UP_TIME.min(end.remaining() / 4)),
             };
+            let policy = policy.at_most(LOOK_UP_ATTEMPTS);
             Retry { policy, budget, ..Retry::new() }.deadline(Deadline::after(time)).idempotent(true)
         };
         let needs_lanes = self.machine.needs_lanes();
+        if !needs_lanes && self.machine.is_small_and_unanswered() {
+            return None;
+        }
         self.machine.service.look_up(needs_lanes, &limits)
     }
 

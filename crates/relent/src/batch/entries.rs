@@ -8,7 +8,7 @@ use super::service::{Detail, Lane};
 use crate::Cause;
 
 /// Sorts in input order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Id {
     pub(super) index: usize,
     slot: usize,
@@ -17,6 +17,7 @@ pub(super) struct Id {
 pub(super) struct Entry<T> {
     pub(super) index: usize,
     pub(super) item: T,
+    pub(super) target: usize,
     pub(super) lane: Lane,
     pub(super) line: usize,
     pub(super) partition: Option<u64>,
@@ -29,6 +30,10 @@ pub(super) struct Entry<T> {
     pub(super) attempts: u32,
     /// Transmissions that may have applied it. Nothing lowers this.
     pub(super) doubts: u32,
+    /// Its cause, should the run stop while it is held.
+    pub(super) held_for: Option<Cause>,
+    /// The calls made when a request with it was first called invalid.
+    pub(super) rejected_after: Option<u64>,
     pub(super) delay: Duration,
     pub(super) detail: Option<Detail>,
 }

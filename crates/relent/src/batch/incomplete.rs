@@ -35,9 +35,10 @@ pub enum StopReason {
     Deadline,
     /// The cancellation signal was given.
     Cancelled,
-    /// Credentials, permission, a missing table or stream, or an unknown error code.
+    /// Credentials, permission, a missing table or stream, a disabled key, or an unknown error code.
     Rejected,
-    /// Eight rounds of requests in a row cost entries their last chance, with no success between them.
+    /// The service did not answer for the policy's `max_outage`, or eight rounds of requests in a row cost entries
+    /// their last chance.
     RepeatedFailures,
     /// More entries were invalid than `max_invalid` allows.
     TooManyInvalid,
@@ -51,7 +52,7 @@ pub enum StopReason {
     BreakerOpen,
     /// An entry failed while the table's key was unknown, so any later one might have overtaken it.
     KeyUnknown,
-    /// A setting or a name cannot work. Nothing was sent.
+    /// A setting or a name cannot work. Nothing was sent, unless it took a look-up to find that out.
     InvalidSetting,
 }
 

@@ -4,6 +4,9 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::entries::Id;
 use super::service::Lane;
@@ -11,13 +14,20 @@ use super::service::Lane;
 /// Past this many keys in doubt we stop remembering which, and report each new doubt as a reordering.
 const MAX_DOUBTED: usize = 100_000;
 
+/// AWS refuses a request whose signature is older than this, so no write lands later.
+const LATEST_WRITE: Duration = Duration::from_secs(15 * 60);
+/// Stands for the key of entries whose key is not known, which may be any.
+const ANY_KEY: u64 = 0;
+
 type Key = Arc<[u8]>;
 
 #[derive(Default)]
 pub(super) struct Lanes {
     lanes: HashMap<Key, Members>,
     blocked: HashSet<Key>,
-    doubted: HashSet<u64>,
+    /// By the key's hash, when a write that went unanswered can no longer land.
+    doubted: HashMap<u64, Instant>,
+    pruned_at: Option<Instant>,
     hasher: RandomState,
 }
 
@@ -94,25 +104,35 @@ impl Lanes {
         matches!(lane, Lane::Key(key) if self.lanes.contains_key(key))
     }
 
+    /// Forgets who is in which lane, so that all can join again under new keys.
+    pub(super) fn clear(&mut self) {
+        self.lanes.clear();
+    }
+
     /// Notes that a write to this lane may still land. Returns whether there was room to remember it.
-    pub(super) fn doubt(&mut self, lane: &Lane) -> bool {
+    pub(super) fn doubt(&mut self, lane: &Lane, now: Instant) -> bool {
         let Some(hash) = self.hash(lane) else { return true };
+        if self.pruned_at.is_none_or(|at| now - at > LATEST_WRITE / 10) {
+            self.doubted.retain(|_, until| now < *until);
+            self.pruned_at = Some(now);
+        }
         let has_room = self.doubted.len() < MAX_DOUBTED;
         if has_room {
-            self.doubted.insert(hash);
+            self.doubted.insert(hash, now + LATEST_WRITE);
         }
         has_room
     }
 
-    pub(super) fn is_doubted(&self, lane: &Lane) -> bool {
-        !self.doubted.is_empty() && self.hash(lane).is_some_and(|hash| self.doubted.contains(&hash))
+    pub(super) fn is_doubted(&self, lane: &Lane, now: Instant) -> bool {
+        let may_land = |hash: u64| self.doubted.get(&hash).is_some_and(|until| now < *until);
+        !self.doubted.is_empty() && self.hash(lane).is_some_and(|hash| may_land(hash) || may_land(ANY_KEY))
     }
 
     fn hash(&self, lane: &Lane) -> Option<u64> {
         match lane {
             Lane::Free => None,
             Lane::Key(key) => Some(self.hasher.hash_one(key)),
-            Lane::Pending | Lane::Unknown => Some(0),
+            Lane::Pending | Lane::Unknown => Some(ANY_KEY),
         }
     }
 }

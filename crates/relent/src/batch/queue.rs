@@ -74,6 +74,14 @@ impl Queue {
         !self.pinned.is_empty()
     }
 
+    pub(super) fn is_backing_off(&self) -> bool {
+        !self.backing_off.is_empty()
+    }
+
+    pub(super) fn take_backing_off(&mut self) -> HashMap<Id, Instant> {
+        self.backing_off.drain().map(|Reverse((until, id))| (id, until)).collect()
+    }
+
     pub(super) fn line_for(
         &mut self,
         domain: Domain,

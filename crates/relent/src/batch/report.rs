@@ -50,7 +50,7 @@ impl Report {
     }
 
     /// Ordered entries that an earlier entry with the same key may still land on top of, because an attempt
-    /// at that one went unanswered.
+    /// at that one went unanswered in the last 15 minutes. AWS accepts no request that is older.
     pub fn maybe_reordered(&self) -> u64 {
         self.maybe_reordered
     }

@@ -21,7 +21,6 @@ pub trait Service: Send {
     /// Refuses what would make every request invalid, such as a malformed table name.
     fn check(&self) -> Result<(), InvalidSetting>;
 
-    /// The answer may change only in [`learn`](Self::learn), and a lane only from [`Lane::Pending`].
     fn route(&mut self, item: &Self::Item) -> Route;
 
     /// Makes one SDK call, which must report to `call`.
@@ -42,17 +41,33 @@ pub trait Service: Send {
         limits: &dyn Fn() -> Retry,
     ) -> Option<BoxFuture<'static, Self::Found>>;
 
-    fn learn(&mut self, found: Self::Found);
+    fn learn(&mut self, found: Self::Found) -> Result<Changed, InvalidSetting>;
 
-    /// Whether entries that share a lane are certainly one item, as coalescing needs.
-    fn lanes_are_exact(&self) -> bool {
-        true
+    /// Whether a look-up of the keys failed and will be made again.
+    fn will_look_again(&self) -> bool {
+        false
+    }
+
+    /// Whether entries that share a lane are certainly one item, as coalescing needs. `None` if a look-up would tell.
+    fn lanes_are_exact(&self) -> Option<bool> {
+        Some(true)
+    }
+
+    fn shard_count(&self) -> usize {
+        0
     }
 
     /// The item's partition key as text, for advice on a hot one.
     fn partition_name(&self, _item: &Self::Item) -> Option<String> {
         None
     }
+}
+
+/// What a look-up changed about the entries' routes.
+pub enum Changed {
+    Nothing,
+    Domains,
+    Lanes,
 }
 
 pub struct Spec {
@@ -70,6 +85,8 @@ pub struct Spec {
 }
 
 pub struct Route {
+    /// Which of the run's tables it is for.
+    pub target: usize,
     pub domain: Domain,
     /// A hash of the partition key, where a hot one can be throttled inside its domain.
     pub partition: Option<u64>,
@@ -84,7 +101,7 @@ pub struct Route {
 
 impl Route {
     pub fn unordered(domain: Domain) -> Self {
-        Self { domain, partition: None, lane: Lane::Free, bytes: 0, cost: 1.0, invalid: None }
+        Self { target: 0, domain, partition: None, lane: Lane::Free, bytes: 0, cost: 1.0, invalid: None }
     }
 }
 
@@ -125,15 +142,23 @@ pub enum Outcome {
 /// A request that failed as a whole.
 pub struct Rejection {
     pub class: Class,
-    /// One of the entries is at fault, rather than the request.
-    pub invalid: bool,
+    pub blame: Blame,
     pub detail: Detail,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Blame {
+    Request,
+    Credentials,
+    AnEntry,
+    /// The request is invalid, and the service does not say whether for one of its entries.
+    Unknown,
 }
 
 impl Rejection {
     /// A reply that does not say what became of each entry.
     pub fn unreadable(why: &'static str) -> Self {
-        Self { class: Class::MayHaveApplied, invalid: false, detail: Detail::local(why) }
+        Self { class: Class::MayHaveApplied, blame: Blame::Request, detail: Detail::local(why) }
     }
 }
 

@@ -5,11 +5,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Machine;
+use super::load::Load;
 use crate::Cause;
 use crate::batch::entries::{Entry, Id};
 use crate::batch::lanes::Joined;
 use crate::batch::ledger::Letter;
-use crate::batch::service::{Detail, Lane, Outcome, Route, Service};
+use crate::batch::service::{Changed, Detail, Lane, Outcome, Route, Service};
 use crate::batch::{InputError, StopReason};
 use crate::internal::BoxError;
 
@@ -53,9 +54,19 @@ impl<S: Service> Machine<S> {
         self.ledger.report.requests += 1;
         self.ledger.report.attempts += items.len() as u64;
         let mut round = self.round(None, now);
-        round.veto = unreadable.then_some(Cause::Rejected);
-        for (item, outcome) in items.into_iter().zip(outcomes) {
-            let id = self.hold(item, now);
+        round.veto = unreadable.then_some(Cause::UnreadableReply);
+        let ids: Vec<Id> = items.into_iter().map(|item| self.hold(item, now)).collect();
+        if !unreadable && !ids.is_empty() {
+            let refused = || outcomes.iter().map(|outcome| matches!(outcome, Outcome::Throttled(_)));
+            let load = Load::launch(&ids, &self.entries, &mut self.queue, None, now);
+            load.land(&mut self.queue);
+            load.answered(refused(), &mut self.queue, now);
+            if refused().any(|refused| refused) {
+                self.note_throttling(None, now);
+            }
+            self.health.answered(now);
+        }
+        for (id, outcome) in ids.into_iter().zip(outcomes) {
             (self.entries[id].sent, self.entries[id].attempts) = (true, 1);
             if self.absorb(id, outcome) {
                 let entry = self.retire(id, true);
@@ -69,34 +80,50 @@ impl<S: Service> Machine<S> {
 
     /// Whether sending must wait for a look-up of the keys.
     pub(in crate::batch) fn needs_lanes(&self) -> bool {
-        self.keyless.pending > 0 && !self.is_only_request(0) && !self.is_stopped()
+        let is_needed = self.wants_exact_lanes || self.keyless.pending > 0 && !self.is_only_request(0);
+        is_needed && !self.has_stale_lanes && !self.is_stopped()
     }
 
     /// Routes every entry again, with what a look-up found.
     pub(in crate::batch) fn learn(&mut self, found: S::Found, now: Instant) {
-        self.service.learn(found);
-        self.reroute(now);
+        self.wants_exact_lanes = false;
+        match self.service.learn(found) {
+            Ok(Changed::Nothing) => {}
+            Ok(Changed::Domains) => self.reroute(now),
+            Ok(Changed::Lanes) => self.has_stale_lanes = true,
+            Err(why) => self.stop(StopReason::InvalidSetting, Some(Detail::local(why.0))),
+        }
     }
 
     pub(super) fn reroute(&mut self, now: Instant) {
-        let mut unlaned = Vec::new();
         for id in self.entries.ids() {
             let was_ready = self.queue.remove(id, &self.entries);
-            let Route { domain, partition, lane, invalid, .. } = self.service.route(&self.entries[id].item);
+            let Route { domain, partition, .. } = self.service.route(&self.entries[id].item);
             let entry = &mut self.entries[id];
             entry.line = self.queue.line_for(domain, partition, &self.options.pacers, &S::SPEC, now);
             entry.partition = partition;
-            if was_ready && entry.lane == Lane::Pending {
-                self.keyless.pending -= 1;
-                self.keyless.held -= usize::from(!is_keyless(&lane));
-                (entry.lane, entry.invalid) = (lane, invalid);
-                unlaned.push(id);
-            } else if was_ready {
+            if was_ready {
                 self.queue.push(id, &self.entries);
             }
         }
-        for id in unlaned {
-            self.enter(id, None);
+    }
+
+    /// Has every entry join its lane afresh. None may be in flight or pinned.
+    pub(super) fn rebuild_lanes(&mut self, now: Instant) {
+        self.reroute(now);
+        let (ids, backing_off) = (self.entries.ids(), self.queue.take_backing_off());
+        std::mem::take(&mut self.suspects).into_iter().for_each(|id| self.entries[id].held_for = None);
+        self.held.clear();
+        self.lanes.clear();
+        (self.keyless.held, self.keyless.pending, self.has_stale_lanes) = (0, 0, false);
+        for &id in &ids {
+            self.queue.remove(id, &self.entries);
+            let Route { lane, invalid, .. } = self.service.route(&self.entries[id].item);
+            self.keyless.held += usize::from(is_keyless(&lane));
+            (self.entries[id].lane, self.entries[id].invalid) = (lane, invalid);
+        }
+        for id in ids {
+            self.enter(id, backing_off.get(&id).copied().map(Ok));
         }
     }
 
@@ -113,11 +140,12 @@ impl<S: Service> Machine<S> {
     }
 
     fn hold(&mut self, item: S::Item, now: Instant) -> Id {
-        let Route { domain, partition, lane, bytes, cost, invalid } = self.service.route(&item);
+        let Route { target, domain, partition, lane, bytes, cost, invalid } = self.service.route(&item);
         self.keyless.held += usize::from(is_keyless(&lane));
         self.entries.insert(Entry {
             index: self.ledger.open(),
             item,
+            target,
             lane,
             line: self.queue.line_for(domain, partition, &self.options.pacers, &S::SPEC, now),
             partition,
@@ -128,6 +156,8 @@ impl<S: Service> Machine<S> {
             maybe_reordered: false,
             attempts: 0,
             doubts: 0,
+            held_for: None,
+            rejected_after: None,
             delay: Duration::ZERO,
             detail: None,
         })
@@ -139,13 +169,19 @@ impl<S: Service> Machine<S> {
             Lane::Key(key) => self.lanes.join(key, id),
             _ => Joined::Active,
         };
+        let held_for = self.entries[id].held_for.take();
         match (joined, next_try) {
+            (Joined::Active, _) if held_for.is_some() => {
+                self.hold_for_outage(id, held_for.unwrap_or(Cause::SdkGaveUp));
+            }
             (Joined::Blocked, _) => self.hand_back(id, Cause::Blocked),
             (Joined::Active, None) => self.activate(id),
             (Joined::Active, Some(Ok(until))) => self.queue.back_off(id, until),
             (Joined::Active, Some(Err(cause))) => self.fail(id, cause),
             (Joined::Behind(active), _) if self.coalesces() => self.supersede(active, id),
-            (Joined::Behind(_), _) => {}
+            (Joined::Behind(_), _) => {
+                self.wants_exact_lanes |= self.options.coalesce && self.service.lanes_are_exact().is_none();
+            }
         }
     }
 

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::Machine;
 use super::admit::{LINGER, is_keyless};
 use super::load::Load;
+use crate::Class;
 use crate::batch::StopReason;
 use crate::batch::entries::Id;
 use crate::batch::queue::Room;
@@ -31,6 +32,11 @@ pub(in crate::batch) struct Batch {
     pub(super) permit: Option<Permit>,
     /// The most attempts that any of its entries has used.
     pub(in crate::batch) attempts_used: u32,
+    /// The most transmissions that its call may make.
+    pub(in crate::batch) allowance: u32,
+    pub(super) number: u64,
+    /// Its one entry was rejected before, and the service has accepted others since.
+    pub(super) is_retrial: bool,
     pub(in crate::batch) load: Arc<Load>,
 }
 
@@ -39,12 +45,22 @@ impl<S: Service> Machine<S> {
         if let Some(since) = self.idle_since.take() {
             self.ledger.report.waited += now - since;
         }
+        self.now = now;
+        if self.has_stale_lanes && self.calls_in_flight == 0 && !self.queue.has_pinned() && !self.is_stopped()
+        {
+            self.rebuild_lanes(now);
+        }
+        self.review_held(now);
         if self.keyless.failed && self.entries.len() > 0 {
             self.stop(StopReason::KeyUnknown, None);
         }
         let backoff_ends = self.queue.release(&self.entries, now);
-        if self.is_stopped() || self.needs_lanes() || !self.has_room_in_flight() {
+        if self.is_stopped() {
             return Next::Wait(None);
+        }
+        let awaits_lanes = self.needs_lanes() || self.has_stale_lanes && !self.queue.has_pinned();
+        if awaits_lanes || self.is_behind_held() || !self.has_room_in_flight() {
+            return Next::Wait(self.outage_ends().filter(|end| now < *end));
         }
         if self.is_lingering(now) {
             return Next::Wait(Some(self.linger_until));
@@ -60,7 +76,7 @@ impl<S: Service> Machine<S> {
                 self.stop(StopReason::Deadline, None);
             }
         }
-        Next::Wait(wake)
+        Next::Wait(wake.into_iter().chain(self.outage_ends().filter(|end| now < *end)).min())
     }
 
     /// Whether the whole input is here and fits the first request, give or take `spare_bytes`.
@@ -73,7 +89,8 @@ impl<S: Service> Machine<S> {
     }
 
     fn has_room_in_flight(&self) -> bool {
-        let one_at_a_time = self.keyless.held > 0 || self.health.is_probing();
+        let one_at_a_time =
+            self.keyless.held > 0 || self.health.outage_began().is_some() || self.is_searching;
         let limit = if one_at_a_time { 1 } else { self.options.max_in_flight };
         self.calls_in_flight < limit && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
     }
@@ -106,7 +123,7 @@ impl<S: Service> Machine<S> {
             Some(ask_again)
         })?;
         let room = Room {
-            entries: self.keyless.half.unwrap_or(S::SPEC.max_entries),
+            entries: self.keyless.half.unwrap_or(self.request_size()),
             bytes: S::SPEC.max_bytes,
             cost: ceiling.map_or(f64::INFINITY, |ceiling| ceiling.cost),
             // A run of about one request gains nothing from starting slowly.
@@ -115,7 +132,7 @@ impl<S: Service> Machine<S> {
         let was_pinned = self.queue.has_pinned();
         let ids =
             self.queue.pack(&self.entries, room, now).map_err(|due| due.map(|due| self.stagger(due)))?;
-        Ok(self.launch(ids, was_pinned, permit, now))
+        Ok(self.launch(ids, was_pinned, permit.map(Permit::for_batch), now))
     }
 
     /// Runs that share a pacer would otherwise wake in the same order each time, and the last would starve.
@@ -130,7 +147,7 @@ impl<S: Service> Machine<S> {
             bytes += entry.bytes;
             attempts_used = attempts_used.max(entry.attempts);
             self.keyless.pending -= usize::from(!was_pinned && entry.lane == Lane::Pending);
-            if !entry.maybe_reordered && self.lanes.is_doubted(&entry.lane) {
+            if !entry.maybe_reordered && self.lanes.is_doubted(&entry.lane, now) {
                 entry.maybe_reordered = true;
                 self.ledger.report.maybe_reordered += 1;
             }
@@ -143,7 +160,22 @@ impl<S: Service> Machine<S> {
         self.calls_in_flight += 1;
         self.bytes_in_flight += bytes;
         let load = Load::launch(&ids, &self.entries, &mut self.queue, self.options.ceiling.clone(), now);
-        Batch { ids, bytes, sent_at: now, permit, attempts_used, load: Arc::new(load) }
+        let (load, number) = (Arc::new(load), self.calls_made);
+        let is_retrial = matches!(ids[..], [id] if self.others_were_accepted_since_rejection(id));
+        let allowance = self.allowance(attempts_used);
+        Batch { ids, bytes, sent_at: now, permit, attempts_used, allowance, number, is_retrial, load }
+    }
+
+    fn allowance(&self, attempts_used: u32) -> u32 {
+        let policy = &self.options.retry.policy;
+        let left = policy.max_attempts().saturating_sub(attempts_used);
+        match (self.health.was_answered(), self.outage_ends()) {
+            (true, Some(_)) => left.min(1),
+            (false, _) if attempts_used > 0 && !policy.after_sdk().retries(Class::MayHaveApplied) => {
+                left.min(self.client_limit.saturating_sub(attempts_used).max(1))
+            }
+            _ => left,
+        }
     }
 
     pub(super) fn has_keyless(&self, ids: &[Id]) -> bool {

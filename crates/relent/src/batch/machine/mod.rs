@@ -5,6 +5,7 @@
 mod admit;
 mod advice;
 mod dispatch;
+mod hold;
 mod load;
 mod retire;
 mod settle;
@@ -53,6 +54,23 @@ pub(super) struct Machine<S: Service> {
     idle_since: Option<Instant>,
 
     keyless: Keyless,
+    /// Two entries share a lane, and coalescing waits for a look-up to confirm the keys.
+    wants_exact_lanes: bool,
+    /// A look-up changed the keys, and the entries join their new lanes once none is in flight.
+    has_stale_lanes: bool,
+
+    /// The time of the latest event.
+    now: Instant,
+    client_limit: u32,
+    last_error: Option<Detail>,
+    /// Entries on which the client gave up, waiting for the service to answer.
+    held: Vec<Id>,
+    /// Entries that were rejected alone, with nothing to show that it was their fault.
+    suspects: Vec<Id>,
+    /// Whether the latest rejection may or may not be an entry's fault.
+    is_searching: bool,
+    /// For each target, the number of the latest call in which entries were accepted.
+    accepted_in: Vec<u64>,
 }
 
 /// Held entries whose order matters and whose identity is not known. While there are any, one batch
@@ -95,6 +113,15 @@ impl<S: Service> Machine<S> {
             linger_until: now,
             idle_since: None,
             keyless: Keyless::default(),
+            wants_exact_lanes: false,
+            has_stale_lanes: false,
+            now,
+            client_limit: 1,
+            last_error: None,
+            held: Vec::new(),
+            suspects: Vec::new(),
+            is_searching: false,
+            accepted_in: Vec::new(),
         }
     }
 
@@ -110,7 +137,7 @@ impl<S: Service> Machine<S> {
     }
 
     fn coalesces(&self) -> bool {
-        self.options.coalesce && self.service.lanes_are_exact()
+        self.options.coalesce && self.service.lanes_are_exact() == Some(true)
     }
 
     pub(super) fn is_stopped(&self) -> bool {
@@ -146,7 +173,7 @@ impl<S: Service> Machine<S> {
     ) -> Result<Report, Incomplete<S::Item>> {
         for id in self.entries.ids() {
             let cause = if self.entries[id].sent { Cause::Stopped } else { Cause::NotSent };
-            let failure = self.remove_failed(id, cause);
+            let failure = self.remove_failed(id, self.entries[id].held_for.unwrap_or(cause));
             self.ledger.keep(Letter::Failure(failure), 0);
         }
         let whole_input_seen = self.input_ended || unpulled.is_some();

@@ -78,7 +78,7 @@ impl<S: Service> Machine<S> {
         }
         if entry.doubts > 0 {
             self.ledger.report.maybe_duplicated += u64::from(succeeded || entry.doubts > 1);
-            self.ledger.report.maybe_reordered += u64::from(!self.lanes.doubt(&entry.lane));
+            self.ledger.report.maybe_reordered += u64::from(!self.lanes.doubt(&entry.lane, self.now));
         }
         entry
     }
