@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use relent::internal::{Detail, Outcome, Rejection};
+use aws_sdk_dynamodb::types::ConsumedCapacity;
+use relent::Class;
+use relent::internal::{Attempt, BatchError, BatchResult};
 use relent_sdk::internal::Validation;
 
 /// The wording is DynamoDB's and DynamoDB Local's. A message that is not listed only takes longer to judge.
@@ -46,22 +48,28 @@ pub(crate) fn match_unprocessed<I: std::hash::Hash + Eq>(
     sent: impl ExactSizeIterator<Item = I>,
     echoed: impl Iterator<Item = I>,
     code: &str,
-) -> Result<Vec<Outcome>, Rejection> {
+) -> BatchResult<()> {
     let mut matched: HashMap<I, bool> = echoed.map(|identity| (identity, false)).collect();
     if matched.is_empty() {
-        return Ok(vec![Outcome::Done; sent.len()]);
+        return Ok(vec![Ok(()); sent.len()]);
     }
-    let refused = Outcome::Throttled(Detail::new(Some(code.to_owned()), None));
+    let throttled = BatchError::new(Class::Throttled).with_code(code);
     let outcome = |identity: I| match matched.get_mut(&identity) {
         Some(seen) => {
             *seen = true;
-            refused.clone()
+            Err(throttled.clone())
         }
-        None => Outcome::Done,
+        None => Ok(()),
     };
     let outcomes = sent.map(outcome).collect();
     match matched.values().all(|seen| *seen) {
         true => Ok(outcomes),
-        false => Err(Rejection::unreadable("the reply returned an entry that was not sent")),
+        false => Err(BatchError::in_doubt("the reply returned an entry that was not sent")),
+    }
+}
+
+pub(crate) fn add_consumed_capacity(tables: Option<&[ConsumedCapacity]>, attempt: &Attempt) {
+    if let Some(tables) = tables {
+        attempt.add_consumed_capacity(tables.iter().filter_map(|table| table.capacity_units).sum());
     }
 }

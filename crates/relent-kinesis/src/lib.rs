@@ -8,9 +8,11 @@ mod put;
 mod receipt;
 mod record;
 mod shards;
+mod stream;
 mod writer;
 
 pub use producer::{Producer, SendError};
+pub use put::Order;
 pub use receipt::{NotStored, Receipt, Stored};
 pub use record::record;
 pub use relent::batch::{Advice, Failure, Incomplete, InputError, Report, StopReason, StreamItem};
@@ -18,6 +20,6 @@ pub use relent::{
     AfterSdk, Breaker, Budget, CancellationToken, Cause, Deadline, InvalidSetting, Jitter, Policy,
 };
 pub use relent_sdk::{Audit, AuditError, Finding, Severity, WorstCase};
-pub use writer::{Order, Writer, put_all_with_backoff};
+pub use writer::{Writer, put_all_with_backoff};
 
 relent_sdk::service_audit!(aws_sdk_kinesis::Client, put_records);

@@ -1,175 +1,167 @@
 //! PutRecords, as the batch engine sees it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::operation::put_records::PutRecordsOutput;
 use aws_sdk_kinesis::types::PutRecordsRequestEntry;
 use relent::internal::{
-    Answer, BoxFuture, Call, Changed, Detail, Domain, Lane, Outcome, Rejection, Route, Service, Spec,
+    Attempt, BatchApi, BatchError, BatchResult, Changed, EntryInfo, Limits, LookUp, LookUps, ReadReply, lock,
 };
-use relent::{InvalidSetting, Retry};
-use relent_sdk::internal::{Validation, interceptor, rejection};
+use relent::{Class, InvalidSetting, Retry};
+use relent_sdk::internal::{Validation, batch_error, interceptor};
 
 use crate::shards::{ShardMap, Shards};
-use crate::{Order, Stored, record};
+use crate::stream::{check_name, name_or_arn};
+use crate::{Stored, record};
 
 const VALIDATION: Validation = Validation {
     codes: &["ValidationException", "InvalidArgumentException"],
     about_an_entry: &["at 'records.", "ExplicitHashKey", "Records size exceeds"],
     about_the_request: &["specified in the ARN", "'streamARN'"],
 };
+const THROTTLED: &str = "ProvisionedThroughputExceededException";
 
-pub(crate) type OnStored = Arc<dyn Fn(usize, Stored) + Send + Sync>;
+/// The order in which records are stored.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// None at all, as with a raw PutRecords call.
+    #[default]
+    Any,
+    /// Each partition key's records in input order, while different keys run in parallel.
+    ///
+    /// A key has one record in flight, so it gets one record through per round trip: about 100 a second at
+    /// 10 ms. When a record fails for good, the later ones of its key fail as
+    /// [blocked](crate::Cause::Blocked). A stream with `AUTO` distribution spreads a key over its shards,
+    /// so its readers see no order.
+    PerKey,
+}
 
-/// What a writer's runs have in common.
 #[derive(Clone)]
-pub(crate) struct Target {
+pub(crate) struct PutRecords {
     pub(crate) client: Client,
     pub(crate) stream: Arc<str>,
     pub(crate) order: Order,
     pub(crate) max_record_bytes: usize,
-    pub(crate) on_stored: Option<OnStored>,
-    pub(crate) shards: Shards,
+    shards: Shards,
+    view: Arc<Mutex<View>>,
 }
 
-pub(crate) struct PutRecords {
-    target: Target,
-    /// This run's view. It must not change under the engine when a clone learns a new one.
+/// One run's view of the shards. It must not change under the run when a clone of its writer learns a new map.
+#[derive(Default)]
+struct View {
     map: Option<Arc<ShardMap>>,
     /// A reply showed that the map is missing or wrong.
     wants_map: bool,
 }
 
 impl PutRecords {
-    pub(crate) fn new(target: Target) -> Self {
-        Self { map: target.shards.map(), target, wants_map: false }
+    pub(crate) fn new(client: &Client, stream: Arc<str>) -> Self {
+        let (order, shards, view) = Default::default();
+        Self { client: client.clone(), stream, order, max_record_bytes: record::MAX_BYTES, shards, view }
     }
 
     /// Compares the map with where a record went. One prediction per reply is enough to notice a bad one.
-    fn verify_map(&mut self, record: &PutRecordsRequestEntry, shard_id: &str, predict: bool) {
-        let Some(map) = &self.map else { return };
+    fn verify_map(&self, view: &mut View, record: &PutRecordsRequestEntry, shard_id: &str, predict: bool) {
+        let Some(map) = &view.map else { return };
         if !map.has(shard_id) {
-            self.wants_map = true;
+            view.wants_map = true;
         } else if predict && map.shard_of(record).is_some_and(|predicted| **predicted != *shard_id) {
-            self.target.shards.forget();
-            self.wants_map = true;
+            self.shards.forget();
+            view.wants_map = true;
         }
     }
 }
 
-impl Service for PutRecords {
-    type Item = PutRecordsRequestEntry;
-    type Reply = PutRecordsOutput;
-    type Found = Option<Arc<ShardMap>>;
+impl BatchApi for PutRecords {
+    type Entry = PutRecordsRequestEntry;
+    type Output = Stored;
 
-    const SPEC: Spec = Spec {
-        operation: "PutRecords",
-        max_entries: 500,
-        max_bytes: record::MAX_BYTES,
-        start_window: 500.0,
-        partition_rate: 1_000.0,
-        // Raising the stream's limit can make an oversized record valid.
-        invalid_blocks_lane: true,
-        read_only: false,
-    };
-
-    /// The service calls a bad name a `ValidationException`, which would have every batch split to no purpose.
-    fn check(&self) -> Result<(), InvalidSetting> {
-        let stream = &*self.target.stream;
-        let in_arn = stream.strip_prefix("arn:").and_then(|arn| arn.split_once(":stream/"));
-        let name = in_arn.map_or(stream, |(_, name)| name);
-        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte);
-        match (1..=128).contains(&name.len()) && name.bytes().all(is_allowed) {
-            true => Ok(()),
-            false => {
-                Err(InvalidSetting("a stream name is 1 to 128 of a-z, A-Z, 0-9, '_', '.' and '-', or an ARN"))
-            }
-        }
+    fn limits(&self) -> Limits {
+        Limits::new("PutRecords", 500)
+            .max_bytes(record::MAX_BYTES)
+            .idempotent(true)
+            .rate_hints(500.0, 1_000.0)
     }
 
-    fn route(&mut self, record: &Self::Item) -> Route {
-        let domain = match self.map.as_ref().and_then(|map| map.shard_of(record)) {
-            Some(shard) => Domain::Shard(shard.clone()),
-            None => Domain::Whole(self.target.stream.clone()),
-        };
-        let ordered_key = record.partition_key().filter(|_| self.target.order == Order::PerKey);
+    fn describe(&self, record: &Self::Entry, info: &mut EntryInfo) -> Result<(), BatchError> {
+        if let Some(shard) = lock(&self.view).map.as_ref().and_then(|map| map.shard_of(record)) {
+            info.shard(shard);
+        }
+        if let Some(key) = record.partition_key().filter(|_| self.order == Order::PerKey) {
+            info.order_key(key);
+        }
         let bytes = record::size(record);
-        Route {
-            target: 0,
-            domain,
-            partition: None,
-            lane: ordered_key.map_or(Lane::Free, |key| Lane::Key(key.as_bytes().into())),
-            bytes,
-            // A shard takes 1,000 records or about as many KiB a second, so one unit serves for both.
-            cost: (bytes as f64 / 1024.0).max(1.0),
-            invalid: record::check(record, self.target.max_record_bytes).err(),
-        }
+        // A shard takes 1,000 records or about as many KiB a second, so one unit serves for both.
+        info.bytes(bytes).cost((bytes as f64 / 1024.0).max(1.0));
+        record::check(record, self.max_record_bytes).map_err(BatchError::invalid)
     }
 
-    fn send(
-        &self,
-        records: &[&Self::Item],
-        call: Call,
-    ) -> BoxFuture<'static, Result<Self::Reply, Rejection>> {
-        let (name, arn) = name_or_arn(&self.target.stream);
-        let request = self.target.client.put_records().set_stream_name(name).set_stream_arn(arn);
-        let request = request.set_records(Some(records.iter().copied().cloned().collect()));
-        let reply = request.customize().interceptor(interceptor(call)).send();
-        Box::pin(async move { reply.await.map_err(|error| rejection(error, &VALIDATION)) })
+    async fn send(&self, records: &[Self::Entry], attempt: &Attempt) -> BatchResult<Stored> {
+        let (name, arn) = name_or_arn(&self.stream);
+        let request = self.client.put_records().set_stream_name(name).set_stream_arn(arn);
+        let request =
+            request.set_records(Some(records.to_vec())).customize().interceptor(interceptor(attempt.call()));
+        self.read_reply(records, request.send().await.map_err(|error| batch_error(error, &VALIDATION))?)
     }
 
-    fn read(
-        &mut self,
-        reply: Self::Reply,
-        records: &[&Self::Item],
-        indices: &[usize],
-    ) -> Result<Answer, Rejection> {
+    fn check(&self) -> Result<(), InvalidSetting> {
+        check_name(&self.stream)
+    }
+
+    fn for_run(&self) -> Option<Self> {
+        let view = View { map: self.shards.map(), wants_map: false };
+        Some(Self { view: Arc::new(Mutex::new(view)), ..self.clone() })
+    }
+
+    fn look_ups(&self) -> Option<&dyn LookUps> {
+        Some(self)
+    }
+}
+
+impl ReadReply<PutRecordsOutput> for PutRecords {
+    fn read_reply(&self, records: &[Self::Entry], reply: PutRecordsOutput) -> BatchResult<Stored> {
         if reply.records.len() != records.len() {
-            return Err(Rejection::unreadable("the reply does not have one result for each record"));
+            return Err(BatchError::in_doubt("the reply does not have one result for each record"));
         }
-        const THROTTLED: &str = "ProvisionedThroughputExceededException";
-        let throttled = Outcome::Throttled(Detail::new(Some(THROTTLED.to_owned()), None));
-        let (mut outcomes, mut predict) = (Vec::with_capacity(records.len()), true);
-        for ((result, record), &index) in reply.records.into_iter().zip(records).zip(indices) {
-            let code = result.error_code.filter(|code| !code.is_empty());
-            outcomes.push(match (code, result.shard_id, result.sequence_number) {
+        let (view, mut predict) = (&mut *lock(&self.view), true);
+        let throttled = BatchError::new(Class::Throttled).with_code(THROTTLED);
+        let results = reply.records.into_iter().zip(records).map(|(result, record)| {
+            match (result.error_code.filter(|code| !code.is_empty()), result.shard_id, result.sequence_number)
+            {
                 (Some(code), ..) if code == THROTTLED => {
-                    self.wants_map |= self.map.is_none();
-                    throttled.clone()
+                    view.wants_map |= view.map.is_none();
+                    Err(throttled.clone())
                 }
-                (Some(code), ..) => Outcome::InDoubt(Detail::new(Some(code), None)),
+                (Some(code), ..) => Err(BatchError::new(Class::MayHaveApplied).with_code(code)),
                 (None, Some(shard_id), Some(sequence_number)) => {
-                    self.verify_map(record, &shard_id, std::mem::take(&mut predict));
-                    if let Some(on_stored) = &self.target.on_stored {
-                        on_stored(index, Stored { shard_id, sequence_number });
-                    }
-                    Outcome::Done
+                    self.verify_map(view, record, &shard_id, std::mem::take(&mut predict));
+                    Ok(Stored { shard_id, sequence_number })
                 }
-                (None, ..) => Outcome::InDoubt(Detail::local("the result is neither a success nor an error")),
-            });
+                (None, ..) => Err(BatchError::in_doubt("the result is neither a success nor an error")),
+            }
+        });
+        Ok(results.collect())
+    }
+}
+
+impl LookUps for PutRecords {
+    fn start(&self, _: bool, limits: &dyn Fn() -> Retry) -> Option<LookUp> {
+        let mut view = lock(&self.view);
+        if !std::mem::take(&mut view.wants_map) {
+            return None;
         }
-        Ok(Answer { outcomes, consumed_capacity: None })
-    }
-
-    fn look_up(&mut self, _: bool, limits: &dyn Fn() -> Retry) -> Option<BoxFuture<'static, Self::Found>> {
-        let Target { client, stream, shards, .. } = &self.target;
-        std::mem::take(&mut self.wants_map)
-            .then(|| shards.improve_on(self.map.as_ref(), client, stream, limits))
-            .flatten()
-    }
-
-    fn learn(&mut self, map: Self::Found) -> Result<Changed, InvalidSetting> {
-        (self.map, self.wants_map) = (map, false);
-        Ok(Changed::Domains)
+        let map = self.shards.improve_on(view.map.as_ref(), &self.client, &self.stream, limits)?;
+        let view = self.view.clone();
+        Some(Box::pin(async move {
+            let map = map.await;
+            *lock(&view) = View { map, wants_map: false };
+            Ok(Changed::Shards)
+        }))
     }
 
     fn shard_count(&self) -> usize {
-        self.map.as_ref().map_or(0, |map| map.len())
+        lock(&self.view).map.as_ref().map_or(0, |map| map.len())
     }
-}
-
-/// The values of a request's `StreamName` and `StreamARN`.
-pub(crate) fn name_or_arn(stream: &str) -> (Option<String>, Option<String>) {
-    if stream.starts_with("arn:") { (None, Some(stream.to_owned())) } else { (Some(stream.to_owned()), None) }
 }

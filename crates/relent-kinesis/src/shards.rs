@@ -9,12 +9,13 @@ use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::operation::list_shards::ListShardsError;
 use aws_sdk_kinesis::types::{PutRecordsRequestEntry, Shard};
-use relent::internal::{BoxFuture, lock};
+use futures_util::future::BoxFuture;
+use relent::internal::lock;
 use relent::{Retry, RetryError};
 use tokio::time::Instant;
 
-use crate::put::name_or_arn;
 use crate::record::hash_key;
+use crate::stream::name_or_arn;
 
 /// How long to go without ListShards after an attempt, and after learning that it is of no use.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -71,7 +72,7 @@ impl Shards {
         lock(&self.0).map.clone()
     }
 
-    /// The stream ignores keys, so it is one domain.
+    /// The stream ignores keys, so it is paced as a whole.
     pub(crate) fn forget(&self) {
         *lock(&self.0) = Known { map: None, paused_until: Some(Instant::now() + LONG_PAUSE) };
     }

@@ -5,7 +5,7 @@ use std::error::Error;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_smithy_types::retry::ProvideErrorKind;
 use relent::Class;
-use relent::internal::{Blame, Detail, Rejection};
+use relent::internal::{BatchError, Blame};
 
 use crate::{SdkError, classify};
 
@@ -34,7 +34,7 @@ pub struct Validation {
 }
 
 #[doc(hidden)]
-pub fn rejection<E>(error: SdkError<E>, validation: &Validation) -> Rejection
+pub fn batch_error<E>(error: SdkError<E>, validation: &Validation) -> BatchError
 where
     E: ProvideErrorMetadata + ProvideErrorKind + Error + Send + Sync + 'static,
 {
@@ -55,5 +55,6 @@ where
     } else {
         Blame::Unknown
     };
-    Rejection { class, blame, detail: Detail::new(error.code().map(str::to_owned), Some(Box::new(error))) }
+    let batch_error = BatchError::new(class).with_blame(blame);
+    error.code().into_iter().fold(batch_error, BatchError::with_code).with_source(error)
 }

@@ -20,7 +20,7 @@ use aws_smithy_runtime_api::client::retries::classifiers::{RetryAction, RetryRea
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_schema::protocol::SharedClientProtocol;
 use aws_smithy_types::config_bag::ConfigBag;
-use aws_smithy_types::retry::RetryConfig;
+use aws_smithy_types::retry::{ErrorKind, RetryConfig};
 use aws_smithy_types::timeout::TimeoutConfig;
 use relent::Class;
 use relent::internal::{Call, lock};
@@ -39,12 +39,20 @@ pub struct AttemptInterceptor {
     pub(crate) tokens: Option<Arc<Mutex<TokenKeeper>>>,
     throttling_reason: fn(&Error) -> Option<String>,
     is_complete: fn(&Output) -> bool,
+    throttling_codes: &'static [&'static str],
 }
 
 #[doc(hidden)]
 pub fn interceptor(call: Call) -> AttemptInterceptor {
     let (attached, tokens) = (Arc::default(), None);
-    AttemptInterceptor { call, attached, tokens, throttling_reason: |_| None, is_complete: |_| true }
+    AttemptInterceptor {
+        call,
+        attached,
+        tokens,
+        throttling_reason: |_| None,
+        is_complete: |_| true,
+        throttling_codes: &[],
+    }
 }
 
 impl AttemptInterceptor {
@@ -58,6 +66,12 @@ impl AttemptInterceptor {
     #[doc(hidden)]
     pub fn requiring(self, is_complete: fn(&Output) -> bool) -> Self {
         Self { is_complete, ..self }
+    }
+
+    /// For a service with a word of its own for throttling, which the SDK takes for another error.
+    #[doc(hidden)]
+    pub fn throttling_codes(self, throttling_codes: &'static [&'static str]) -> Self {
+        Self { throttling_codes, ..self }
     }
 
     /// Whether a success is only the SDK's default for a reply that says nothing, as a faulty proxy sends.
@@ -88,6 +102,7 @@ impl Intercept for AttemptInterceptor {
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         self.attached.store(true, Ordering::Relaxed);
+        self.call.client_call_began();
         self.with_tokens(|tokens| tokens.read_given_input(context.input()));
         Ok(())
     }
@@ -147,7 +162,7 @@ impl Intercept for AttemptInterceptor {
         }
         // `classify` sees only the error, so the class travels on the reply inside it.
         if context.is_failed()
-            && let Some(class) = Ended::read(context, components, cfg).class
+            && let Some(class) = AttemptEnd::read(self.throttling_codes, context, components, cfg).class
             && let Some(response) = context.response_mut()
         {
             response.add_extension(class);
@@ -162,7 +177,8 @@ impl Intercept for AttemptInterceptor {
         cfg: &mut ConfigBag,
     ) -> Result<(), BoxError> {
         let context = context.inner();
-        let Ended { class, sdk_would_retry, code } = Ended::read(context, components, cfg);
+        let AttemptEnd { class, sdk_would_retry, code } =
+            AttemptEnd::read(self.throttling_codes, context, components, cfg);
         if class.is_some() && !self.call.is_transmitting() {
             self.call.note_nothing_sent();
         }
@@ -187,6 +203,7 @@ impl Intercept for AttemptInterceptor {
         _: &RuntimeComponents,
         cfg: &mut ConfigBag,
     ) -> Result<(), BoxError> {
+        self.call.client_call_ended();
         // A time-out that ends the call between two transmissions is the SDK's operation time-out.
         let timed_out = matches!(context.output_or_error(), Some(Err(error)) if error.is_timeout_error());
         let attempts = cfg.load::<RequestAttempts>().map_or(0, RequestAttempts::attempts);
@@ -215,15 +232,20 @@ fn always_has_body(operation: &Metadata) -> bool {
 }
 
 /// How an attempt ended.
-struct Ended {
+struct AttemptEnd {
     /// `None` for a success.
     class: Option<Class>,
     sdk_would_retry: bool,
     code: Option<String>,
 }
 
-impl Ended {
-    fn read(context: &InterceptorContext, components: &RuntimeComponents, cfg: &ConfigBag) -> Self {
+impl AttemptEnd {
+    fn read(
+        throttling_codes: &[&str],
+        context: &InterceptorContext,
+        components: &RuntimeComponents,
+        cfg: &ConfigBag,
+    ) -> Self {
         let action = run_classifiers_on_ctx(components.retry_classifiers(), context);
         let sdk_would_retry = action.should_retry();
         let error = match context.output_or_error() {
@@ -236,6 +258,8 @@ impl Ended {
         };
         let reply = context.response().filter(|_| error.is_some_and(OrchestratorError::is_operation_error));
         let code = reply.and_then(|reply| error_code(reply, cfg));
+        let is_throttle = code.as_deref().is_some_and(|code| throttling_codes.contains(&code));
+        let retried_as = if is_throttle { Some(ErrorKind::ThrottlingError) } else { retried_as };
         let connector = error.and_then(OrchestratorError::as_connector_error).map(Failure::of_connector);
         let failure = match (reply, connector) {
             (Some(reply), _) => {

@@ -20,7 +20,7 @@ pub use retry::{retry, retry_with};
 /// What the other relent crates build on. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::blame::{Validation, rejection};
+    pub use crate::blame::{Validation, batch_error};
     pub use crate::interceptor::interceptor;
     pub use crate::token::TOKEN_LIFETIME;
 }

@@ -2,7 +2,7 @@
 
 use ::http::{HeaderMap, StatusCode};
 
-use crate::class::retry_after;
+use crate::retry::retry_after::retry_after;
 use crate::{Class, Verdict};
 
 /// Classifies a failed response, with its `Retry-After` (seconds or a date) as the least delay.

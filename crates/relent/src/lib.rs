@@ -26,29 +26,17 @@ pub mod http;
 #[cfg(feature = "tower")]
 pub mod tower;
 
-#[doc(hidden)]
-mod attempts;
-mod backoff;
-mod breaker;
-#[doc(hidden)]
-mod bucket;
-mod budget;
-#[doc(hidden)]
-mod call;
-mod class;
-mod deadline;
-mod error;
-mod policy;
 mod retry;
 
-pub use backoff::Jitter;
-pub use breaker::{Breaker, BreakerBuilder};
-pub use budget::Budget;
-pub use class::{Class, Verdict};
-pub use deadline::Deadline;
-pub use error::{Cause, InvalidSetting, RetryError};
-pub use policy::{AfterSdk, Policy, PolicyBuilder};
-pub use retry::{Retry, retry};
+pub use retry::backoff::Jitter;
+pub use retry::breaker::{Breaker, BreakerBuilder};
+pub use retry::budget::Budget;
+pub use retry::class::{Class, Verdict};
+pub use retry::deadline::Deadline;
+pub use retry::error::{Cause, InvalidSetting, RetryError};
+pub use retry::limits::Retry;
+pub use retry::policy::{AfterSdk, Policy, PolicyBuilder};
+pub use retry::run::retry;
 pub use tokio_util::sync::CancellationToken;
 
 /// What the other relent crates build on. It changes without notice.
@@ -56,14 +44,17 @@ pub use tokio_util::sync::CancellationToken;
 pub mod internal {
     use std::sync::{Mutex, MutexGuard, PoisonError};
 
-    pub use crate::attempts::{Attempts, Failed};
-    pub use crate::batch::driver::{run_after, run_all, run_queue, run_stream};
-    pub use crate::batch::options::{Options, Sink};
-    pub use crate::batch::service::*;
-    pub use crate::bucket::Bucket;
-    pub use crate::call::{Call, DEFAULT_ATTEMPT_TIMEOUT};
-    pub use crate::class::retry_after;
-    pub use crate::deadline::AS_GOOD_AS_NEVER;
+    pub use crate::batch::api::{
+        Attempt, BatchApi, BatchError, BatchResult, Blame, Changed, EntryInfo, KnownKeys, Limits, LookUp,
+        LookUps, ReadReply,
+    };
+    pub use crate::batch::producer::{NotStored, Producer, Receipt, SendError};
+    pub use crate::batch::writer::Writer;
+    pub use crate::retry::attempts::{Attempts, Failed};
+    pub use crate::retry::bucket::Bucket;
+    pub use crate::retry::call::{Call, DEFAULT_ATTEMPT_TIMEOUT};
+    pub use crate::retry::deadline::AS_GOOD_AS_NEVER;
+    pub use crate::retry::retry_after::retry_after;
 
     pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use tokio::time::{Sleep, sleep_until};
 
-use crate::attempts::Attempts;
+use crate::retry::attempts::Attempts;
 use crate::{Breaker, Retry, Verdict};
 
 /// A [`tower::retry::Policy`] that follows a [`Retry`].

@@ -9,7 +9,7 @@ use aws_sdk_rdsdata::operation::execute_statement::ExecuteStatementOutput;
 use aws_sdk_rdsdata::operation::execute_statement::builders::ExecuteStatementFluentBuilder;
 use aws_smithy_types::retry::ProvideErrorKind;
 use futures_util::TryFutureExt;
-use relent::internal::{Call, Failed};
+use relent::internal::{Attempts, Call, Failed};
 use relent::{Cause, Class, Deadline, Retry};
 use relent_sdk::AttemptInterceptor;
 use relent_sdk::internal::interceptor;
@@ -134,7 +134,7 @@ impl Transaction {
                 Failed::new(error.verdict, error)
             })
         };
-        let mut attempts = self.call.step();
+        let mut attempts = Attempts::for_step(&self.call);
         let used_before = attempts.used();
         let result = attempts.run(attempt).await;
         self.call.count((attempts.used() - used_before).saturating_sub(1));

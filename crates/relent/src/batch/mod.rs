@@ -1,27 +1,15 @@
-//! What a batch run returns: a [`Report`], or an [`Incomplete`] that hands back each entry that failed.
+//! The batch engine, and what a run of it returns: a [`Report`], or an [`Incomplete`] that hands back each entry
+//! that failed.
 
-// The engine. `driver` sleeps and sends; `machine` decides, with the help of the modules after it.
-#[doc(hidden)]
-pub(crate) mod driver;
-mod machine;
-
-mod entries;
-mod health;
-mod heat;
-mod lanes;
-mod ledger;
-mod pacer;
-mod queue;
-
-mod failure;
-mod incomplete;
-#[doc(hidden)]
-pub(crate) mod options;
+pub(crate) mod api;
+mod engine;
+mod forward;
+mod input;
+mod pacing;
+pub(crate) mod producer;
 mod report;
-#[doc(hidden)]
-pub(crate) mod service;
-mod telemetry;
+mod settings;
+pub(crate) mod writer;
 
-pub use failure::{Failure, InputError, StreamItem};
-pub use incomplete::{Incomplete, StopReason};
-pub use report::{Advice, Report};
+pub use input::StreamItem;
+pub use report::{Advice, Failure, Incomplete, InputError, Report, StopReason};

@@ -1,0 +1,89 @@
+//! How large an item is, in the table and on the wire.
+
+use aws_sdk_dynamodb::types::AttributeValue;
+
+use super::Item;
+
+const MAX_ITEM_BYTES: usize = 400 * 1024;
+/// DynamoDB allows 32 levels. This limit only guards the stack, and leaves the edge to the service.
+const MAX_DEPTH: usize = 64;
+/// Enough for the JSON around one name or value, such as `{"BOOL":false},`.
+const PUNCTUATION: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Size {
+    /// Names, strings and binaries, which count byte for byte.
+    exact: usize,
+    /// Numbers and containers, for which AWS gives only an approximate rule.
+    approximate: usize,
+    /// An upper bound on its JSON.
+    pub(crate) wire: usize,
+}
+
+impl Size {
+    pub(crate) fn of(item: &Item) -> Result<Self, &'static str> {
+        let mut size = Self { wire: 2 * PUNCTUATION, ..Self::default() };
+        size.add_map(item, 0)?;
+        Ok(size)
+    }
+
+    /// Refuses only what is certainly too large.
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        if self.exact > MAX_ITEM_BYTES { Err("the item is larger than 400 KiB") } else { Ok(()) }
+    }
+
+    pub(crate) fn write_units(&self) -> f64 {
+        (self.exact + self.approximate).div_ceil(1024).max(1) as f64
+    }
+
+    fn add_map(&mut self, map: &Item, depth: usize) -> Result<(), &'static str> {
+        map.iter().try_for_each(|(name, value)| {
+            self.add_text(name);
+            self.add_value(value, depth)
+        })
+    }
+
+    fn add_value(&mut self, value: &AttributeValue, depth: usize) -> Result<(), &'static str> {
+        if depth > MAX_DEPTH {
+            return Err("the item is nested more than 32 levels deep");
+        }
+        self.wire += PUNCTUATION;
+        match value {
+            AttributeValue::S(text) => self.add_text(text),
+            AttributeValue::N(text) => self.add_number(text),
+            AttributeValue::B(blob) => self.add_binary(blob.as_ref()),
+            AttributeValue::Ss(set) => set.iter().for_each(|text| self.add_text(text)),
+            AttributeValue::Ns(set) => set.iter().for_each(|text| self.add_number(text)),
+            AttributeValue::Bs(set) => set.iter().for_each(|blob| self.add_binary(blob.as_ref())),
+            AttributeValue::Bool(_) | AttributeValue::Null(_) => self.approximate += 1,
+            AttributeValue::M(map) => {
+                self.approximate += 3 + map.len();
+                self.add_map(map, depth + 1)?;
+            }
+            AttributeValue::L(list) => {
+                self.approximate += 3 + list.len();
+                list.iter().try_for_each(|value| self.add_value(value, depth + 1))?;
+            }
+            _ => return Err("the item holds a value of a type that this SDK cannot send"),
+        }
+        Ok(())
+    }
+
+    fn add_text(&mut self, text: &str) {
+        self.exact += text.len();
+        // Summing in bytes lets the compiler use its widest vectors.
+        let is_escaped = |byte: &u8| u8::from((*byte < 0x20) | (*byte == b'"') | (*byte == b'\\'));
+        let count = |chunk: &[u8]| usize::from(chunk.iter().map(is_escaped).sum::<u8>());
+        self.wire += text.len() + 5 * text.as_bytes().chunks(128).map(count).sum::<usize>() + 4;
+    }
+
+    fn add_number(&mut self, text: &str) {
+        self.approximate += text.len().min(38).div_ceil(2) + 1;
+        self.wire += text.len() + 4;
+    }
+
+    fn add_binary(&mut self, bytes: &[u8]) {
+        self.exact += bytes.len();
+        self.wire += bytes.len().div_ceil(3) * 4 + 4;
+    }
+}

@@ -1,0 +1,103 @@
+//! BatchGetItem, as the batch engine sees it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::operation::batch_get_item::{BatchGetItemError, BatchGetItemOutput};
+use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnConsumedCapacity};
+use relent::InvalidSetting;
+use relent::internal::{Attempt, BatchApi, BatchError, BatchResult, EntryInfo, Limits};
+use relent_sdk::internal::{batch_error, interceptor};
+
+use super::projection::Projection;
+use crate::item::key::key_identity;
+use crate::item::size::Size;
+use crate::item::{Item, canonical};
+use crate::reply::{VALIDATION, add_consumed_capacity, match_unprocessed, throttling_reason};
+use crate::table::check_name;
+
+#[derive(Clone)]
+pub(super) struct BatchGet {
+    pub(super) client: Client,
+    pub(super) table: Arc<str>,
+    pub(super) consistent: bool,
+    pub(super) projection: Option<Arc<Projection>>,
+    pub(super) consumed_capacity: bool,
+}
+
+impl BatchApi for BatchGet {
+    type Entry = Item;
+    type Output = Option<Item>;
+
+    fn limits(&self) -> Limits {
+        Limits::new("BatchGetItem", 100).max_bytes(15_950_000).read_only().rate_hints(200.0, 3_000.0)
+    }
+
+    fn describe(&self, key: &Item, info: &mut EntryInfo) -> Result<(), BatchError> {
+        let identity = key_identity(key).map_err(BatchError::invalid)?;
+        info.bytes(Size::of(key).map_err(BatchError::invalid)?.wire).order_key(identity);
+        Ok(())
+    }
+
+    async fn send(&self, keys: &[Item], attempt: &Attempt) -> BatchResult<Option<Item>> {
+        let mut wanted =
+            KeysAndAttributes::builder().set_keys(Some(keys.to_vec())).consistent_read(self.consistent);
+        if let Some(projection) = &self.projection {
+            let Projection { expression, names } = projection.with(key_names(keys));
+            wanted = wanted
+                .projection_expression(expression)
+                .set_expression_attribute_names(Some(names).filter(|names| !names.is_empty()));
+        }
+        let request = (self.client.batch_get_item())
+            .request_items(&*self.table, wanted.build().expect("only the keys are required"))
+            .set_return_consumed_capacity(self.consumed_capacity.then_some(ReturnConsumedCapacity::Total));
+        let interceptor = interceptor(attempt.call()).reading_reasons(throttling_reason!(BatchGetItemError));
+        let reply = request.customize().interceptor(interceptor).send().await;
+        let reply = reply.map_err(|error| batch_error(error, &VALIDATION))?;
+        add_consumed_capacity(reply.consumed_capacity.as_deref(), attempt);
+        self.read_reply(keys, reply)
+    }
+
+    fn check(&self) -> Result<(), InvalidSetting> {
+        check_name(&self.table)
+    }
+}
+
+impl BatchGet {
+    fn read_reply(&self, keys: &[Item], reply: BatchGetItemOutput) -> BatchResult<Option<Item>> {
+        let sent: Vec<Vec<u8>> = keys.iter().map(canonical::of_item).collect();
+        let unprocessed = reply.unprocessed_keys.iter().flatten().flat_map(|(_, table)| table.keys());
+        let results =
+            match_unprocessed(sent.iter().cloned(), unprocessed.map(canonical::of_item), "UnprocessedKeys")?;
+        // Without this part of the reply, every key would pass for absent.
+        if reply.responses.is_none() && results.iter().any(Result::is_ok) {
+            return Err(BatchError::in_doubt("the reply has no Responses"));
+        }
+        let mut found: HashMap<Vec<u8>, Item> = HashMap::new();
+        for mut item in reply.responses.into_iter().flat_map(HashMap::into_values).flatten() {
+            let mut identity = Vec::new();
+            canonical::write_map(key_names(keys).filter_map(|name| item.get_key_value(name)), &mut identity);
+            if let Some(projection) = &self.projection {
+                key_names(keys)
+                    .filter(|name| !projection.includes(name))
+                    .for_each(|name| drop(item.remove(name)));
+            }
+            found.insert(identity, item);
+        }
+        let with_item = |(result, key): (Result<(), BatchError>, &Vec<u8>)| {
+            let item = found.remove(key);
+            result.map(|()| item)
+        };
+        let results = results.into_iter().zip(&sent).map(with_item).collect();
+        match found.is_empty() {
+            true => Ok(results),
+            false => Err(BatchError::in_doubt("the reply has an item that was not asked for")),
+        }
+    }
+}
+
+/// The service takes a batch only if all of its keys have the same attributes.
+fn key_names(keys: &[Item]) -> impl Iterator<Item = &String> {
+    keys.first().into_iter().flat_map(Item::keys)
+}

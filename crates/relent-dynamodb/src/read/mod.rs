@@ -1,0 +1,116 @@
+//! Batch reads.
+
+mod adapter;
+mod projection;
+mod results;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use aws_sdk_dynamodb::Client;
+use futures_util::future::BoxFuture;
+use relent::internal::{Writer, lock};
+
+use self::adapter::BatchGet;
+use self::projection::Projection;
+pub use self::results::{IncompleteReads, Lookup, Reads};
+use crate::Item;
+
+/// Reads any number of keys from `table`, a name or an ARN, with the defaults of [`Reader`].
+///
+/// # Errors
+///
+/// [`IncompleteReads`], if any key failed. It keeps what was read.
+pub fn get_all_with_backoff(
+    client: &Client,
+    table: impl Into<String>,
+    keys: impl IntoIterator<Item = Item>,
+) -> BoxFuture<'static, Result<Reads, IncompleteReads>> {
+    Reader::new(client, table).get_all(keys)
+}
+
+/// Reads batches at the rate that the table accepts, and asks again only for the unprocessed keys.
+///
+/// A failed request's [`source`](std::error::Error::source) downcasts to `SdkError<BatchGetItemError>`.
+#[derive(Clone)]
+#[must_use]
+pub struct Reader {
+    inner: Writer<BatchGet>,
+}
+
+impl Reader {
+    /// A reader for one table, by name or ARN.
+    pub fn new(client: &Client, table: impl Into<String>) -> Self {
+        let (client, table) = (client.clone(), table.into().into());
+        Self {
+            inner: Writer::new(BatchGet {
+                client,
+                table,
+                consistent: false,
+                projection: None,
+                consumed_capacity: false,
+            }),
+        }
+    }
+
+    /// Reads all of `keys`, which it collects at once. A key may come more than once.
+    ///
+    /// # Errors
+    ///
+    /// [`IncompleteReads`], if any key failed. It keeps what was read.
+    pub fn get_all(
+        &self,
+        keys: impl IntoIterator<Item = Item>,
+    ) -> BoxFuture<'static, Result<Reads, IncompleteReads>> {
+        let keys: Vec<Item> = keys.into_iter().collect();
+        let items = Arc::new(Mutex::new(vec![None; keys.len()]));
+        let found = items.clone();
+        let run = self.inner.clone().on_output(move |index, item| lock(&found)[index] = item).write_all(keys);
+        Box::pin(async move {
+            let outcome = run.await;
+            Reads::new(std::mem::take(&mut lock(&items)), outcome)
+        })
+    }
+
+    /// Asks for strongly consistent reads. Default: `false`.
+    pub fn consistent_read(mut self, consistent: bool) -> Self {
+        self.inner.api_mut().consistent = consistent;
+        self
+    }
+
+    /// Reads only what a `ProjectionExpression` names. `names` are its `#placeholders`, if it has any.
+    ///
+    /// It need not include the key.
+    pub fn projection(mut self, expression: impl Into<String>, names: &[(&str, &str)]) -> Self {
+        let names = names.iter().map(|(placeholder, name)| (placeholder.to_string(), name.to_string()));
+        self.inner.api_mut().projection =
+            Some(Arc::new(Projection { expression: expression.into(), names: names.collect() }));
+        self
+    }
+
+    /// Asks for the units used, and sums them in the report's `consumed_capacity`. Default: `false`.
+    pub fn return_consumed_capacity(mut self, wanted: bool) -> Self {
+        self.inner.api_mut().consumed_capacity = wanted;
+        self
+    }
+
+    /// Audits the client under this reader's policy and deadline, with no network and no credentials.
+    ///
+    /// # Errors
+    ///
+    /// If an interceptor of the client ends the call first.
+    pub async fn audit(&self) -> Result<crate::Audit, crate::AuditError> {
+        Ok(crate::audit(&self.inner.api().client).await?.under_batch_run(self.inner.retry_limits()))
+    }
+
+    relent::forward_setters!(unit: "The unit is a key.");
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("table", &self.inner.api().table)
+            .field("settings", &self.inner)
+            .finish()
+    }
+}

@@ -1,0 +1,107 @@
+//! What the engine knows of one entry.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use super::{BatchError, Limits};
+
+/// Less would be lost in rounding, and an entry that costs nothing could never be paced.
+const MIN_COST: f64 = 0.02;
+const MAX_COST: f64 = 1e9;
+
+/// An entry's size, cost and keys. [`BatchApi::describe`](super::BatchApi::describe) fills it in.
+#[derive(Default)]
+pub struct EntryInfo {
+    pub(crate) bytes: usize,
+    pub(crate) cost: f64,
+    pub(crate) key_kind: KeyKind,
+    pub(crate) order_key: Vec<u8>,
+    pub(crate) capacity_key: String,
+    /// Empty for none.
+    pub(crate) shard: String,
+    pub(crate) partition: Option<u64>,
+    pub(crate) refusal: Option<BatchError>,
+}
+
+#[derive(Default, Clone, Copy, PartialEq)]
+pub(crate) enum KeyKind {
+    #[default]
+    Unordered,
+    Known,
+    AwaitsLookUp,
+    Unknown,
+}
+
+impl EntryInfo {
+    /// The size that counts against [`Limits::max_bytes`] and a stream's buffer. Default: 0.
+    pub fn bytes(&mut self, bytes: usize) -> &mut Self {
+        self.bytes = bytes;
+        self
+    }
+
+    /// The capacity that the entry uses, in the unit that `max_rate` is given in. Default: 1.
+    pub fn cost(&mut self, cost: f64) -> &mut Self {
+        self.cost = if cost.is_nan() { 1.0 } else { cost.clamp(MIN_COST, MAX_COST) };
+        self
+    }
+
+    /// Entries with one key are applied in input order, and never share a request. Default: no order.
+    pub fn order_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
+        self.key_kind = KeyKind::Known;
+        self.order_key.clear();
+        self.order_key.extend_from_slice(key.as_ref());
+        self
+    }
+
+    /// Names what the entry's capacity comes from, such as its table, where requests go to several. Each is paced
+    /// by itself, so keep their number small.
+    pub fn capacity_key(&mut self, key: &str) -> &mut Self {
+        key.clone_into(&mut self.capacity_key);
+        self
+    }
+
+    /// A key that the service may throttle by itself, such as a partition key.
+    pub fn partition_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
+        self.partition = Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(key.as_ref()));
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn shard(&mut self, id: &str) -> &mut Self {
+        id.clone_into(&mut self.shard);
+        self
+    }
+
+    /// Its order matters, and it may share its key with any other entry.
+    #[doc(hidden)]
+    pub fn unknown_order_key(&mut self, look_up_may_help: bool) -> &mut Self {
+        self.key_kind = if look_up_may_help { KeyKind::AwaitsLookUp } else { KeyKind::Unknown };
+        self
+    }
+
+    /// Fills it in afresh, keeping its buffers.
+    pub(crate) fn fill(
+        &mut self,
+        limits: &Limits,
+        describe: impl FnOnce(&mut Self) -> Result<(), BatchError>,
+    ) {
+        (self.bytes, self.cost, self.key_kind, self.partition) = (0, 1.0, KeyKind::Unordered, None);
+        self.capacity_key.clear();
+        self.shard.clear();
+        self.refusal = describe(self).err();
+        if self.bytes > limits.max_bytes {
+            self.bytes = self.bytes.min(u32::MAX as usize);
+            self.refusal
+                .get_or_insert_with(|| BatchError::invalid("the entry is larger than a request may be"));
+        }
+    }
+}
+
+// Keys are the caller's data.
+impl std::fmt::Debug for EntryInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("EntryInfo")
+            .field("bytes", &self.bytes)
+            .field("cost", &self.cost)
+            .finish_non_exhaustive()
+    }
+}

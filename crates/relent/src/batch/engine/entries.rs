@@ -1,0 +1,162 @@
+//! What the scheduler knows of each entry that has not settled.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Cause;
+use crate::batch::api::{BatchError, EntryInfo, KeyKind};
+
+/// Names an entry. Ids sort in input order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Id {
+    /// Its position in the input.
+    pub(super) index: usize,
+    /// Where it is stored. A slot is used again once its entry has left the run.
+    pub(super) slot: usize,
+}
+
+/// Where an entry is on its way. `Backlog::set_state` makes every change.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum State {
+    /// It is new, or another entry with its key goes first.
+    Waiting,
+    /// It is in its queue, and goes when pacing allows.
+    Ready,
+    BackingOff(Instant),
+    /// It is in a group that must go as one request.
+    Grouped,
+    InFlight,
+    /// The client gave up on it, for this cause, and it waits for the outage to end.
+    Held(Cause),
+    /// It was rejected alone, and waits for evidence that the fault is its own.
+    Suspect,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum OrderKey {
+    Unordered,
+    Known(Arc<[u8]>),
+    /// Its order matters, and a look-up may reveal its key.
+    AwaitsLookUp,
+    /// Its order matters, and it may share its key with any other entry.
+    Unknown,
+}
+
+impl OrderKey {
+    pub(super) fn of(info: &EntryInfo) -> Self {
+        match info.key_kind {
+            KeyKind::Unordered => Self::Unordered,
+            KeyKind::Known => Self::Known(info.order_key.as_slice().into()),
+            KeyKind::AwaitsLookUp => Self::AwaitsLookUp,
+            KeyKind::Unknown => Self::Unknown,
+        }
+    }
+
+    pub(super) fn is_missing(&self) -> bool {
+        matches!(self, Self::AwaitsLookUp | Self::Unknown)
+    }
+}
+
+/// Which capacity an entry draws on.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Route {
+    /// The number of its table or stream.
+    pub(super) target: usize,
+    /// The queue of its table or shard.
+    pub(super) home: usize,
+    /// The queue that it waits in: `home`, unless its partition key is hot.
+    pub(super) queue: usize,
+    pub(super) partition: Option<u64>,
+}
+
+pub(super) struct Entry {
+    index: usize,
+    pub(super) state: State,
+    pub(super) key: OrderKey,
+    pub(super) route: Route,
+    pub(super) bytes: usize,
+    pub(super) cost: f64,
+    /// The adapter's reason not to send it at all.
+    pub(super) refusal: Option<BatchError>,
+    pub(super) was_sent: bool,
+    /// It is counted among those that an earlier write may land on top of.
+    pub(super) maybe_reordered: bool,
+    pub(super) attempts: u32,
+    /// Transmissions that may have applied it. Nothing lowers this.
+    pub(super) doubts: u32,
+    /// How many calls had been made when a request with it was first rejected for an unknown reason.
+    pub(super) rejected_after: Option<u64>,
+    pub(super) last_delay: Duration,
+    pub(super) last_error: Option<BatchError>,
+}
+
+#[derive(Default)]
+pub(super) struct Entries {
+    slots: Vec<Option<Entry>>,
+    len: usize,
+    bytes: usize,
+}
+
+impl Entries {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub(super) fn insert(&mut self, id: Id, info: &EntryInfo, route: Route) {
+        if self.slots.len() <= id.slot {
+            self.slots.resize_with(id.slot + 1, || None);
+        }
+        (self.len, self.bytes) = (self.len + 1, self.bytes + info.bytes);
+        self.slots[id.slot] = Some(Entry {
+            index: id.index,
+            state: State::Waiting,
+            key: OrderKey::of(info),
+            route,
+            bytes: info.bytes,
+            cost: info.cost,
+            refusal: info.refusal.clone(),
+            was_sent: false,
+            maybe_reordered: false,
+            attempts: 0,
+            doubts: 0,
+            rejected_after: None,
+            last_delay: Duration::ZERO,
+            last_error: None,
+        });
+    }
+
+    pub(super) fn remove(&mut self, id: Id) -> Entry {
+        let entry = self.slots[id.slot].take().expect("an entry settles once");
+        (self.len, self.bytes) = (self.len - 1, self.bytes - entry.bytes);
+        entry
+    }
+
+    /// In input order.
+    pub(super) fn ids(&self) -> Vec<Id> {
+        let held = |(slot, entry): (usize, &Option<Entry>)| Some(Id { index: entry.as_ref()?.index, slot });
+        let mut ids: Vec<Id> = self.slots.iter().enumerate().filter_map(held).collect();
+        ids.sort_unstable();
+        ids
+    }
+}
+
+impl Index<Id> for Entries {
+    type Output = Entry;
+
+    fn index(&self, id: Id) -> &Entry {
+        self.slots[id.slot].as_ref().expect("ids are dropped with their entries")
+    }
+}
+
+impl IndexMut<Id> for Entries {
+    fn index_mut(&mut self, id: Id) -> &mut Entry {
+        self.slots[id.slot].as_mut().expect("ids are dropped with their entries")
+    }
+}

@@ -1,0 +1,86 @@
+//! The caller's entries themselves. Everything below the driver knows them only by [`Id`].
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::entries::Id;
+use super::scheduler::Describe;
+use crate::batch::api::{BatchApi, BatchError, EntryInfo, KnownKeys, Limits, LookUps};
+use crate::batch::input::Input;
+use crate::batch::producer::Ticket;
+
+pub(super) struct Items<A: BatchApi> {
+    pub(super) api: Arc<A>,
+    limits: Limits,
+    slots: Vec<Slot<A>>,
+    free: Vec<usize>,
+    /// Filled in afresh for each entry.
+    info: EntryInfo,
+}
+
+struct Slot<A: BatchApi> {
+    /// `None` while it is lent to a request.
+    entry: Option<A::Entry>,
+    ticket: Option<Ticket<A::Output>>,
+}
+
+impl<A: BatchApi> Items<A> {
+    pub(super) fn new(api: Arc<A>, limits: Limits) -> Self {
+        Self { api, limits, slots: Vec::new(), free: Vec::new(), info: EntryInfo::default() }
+    }
+
+    /// Returns its slot.
+    pub(super) fn insert(&mut self, Input { entry, ticket }: Input<A::Entry, A::Output>) -> usize {
+        let slot = Slot { entry: Some(entry), ticket };
+        let Some(free) = self.free.pop() else {
+            self.slots.push(slot);
+            return self.slots.len() - 1;
+        };
+        self.slots[free] = slot;
+        free
+    }
+
+    pub(super) fn get(&self, id: Id) -> &A::Entry {
+        self.slots[id.slot].entry.as_ref().expect("a failed entry is not in flight")
+    }
+
+    pub(super) fn lend(&mut self, ids: &[Id]) -> Vec<A::Entry> {
+        ids.iter()
+            .map(|id| self.slots[id.slot].entry.take().expect("an entry is in one request at a time"))
+            .collect()
+    }
+
+    pub(super) fn take_back(&mut self, ids: &[Id], entries: Vec<A::Entry>) {
+        ids.iter().zip(entries).for_each(|(id, entry)| self.slots[id.slot].entry = Some(entry));
+    }
+
+    pub(super) fn remove(&mut self, id: Id) -> Input<A::Entry, A::Output> {
+        let slot = &mut self.slots[id.slot];
+        self.free.push(id.slot);
+        Input { entry: slot.entry.take().expect("an entry leaves the run once"), ticket: slot.ticket.take() }
+    }
+}
+
+impl<A: BatchApi> Describe for Items<A> {
+    fn describe(&mut self, slot: usize) -> Option<&EntryInfo> {
+        let (api, entry) = (&self.api, self.slots[slot].entry.as_ref()?);
+        self.info.fill(&self.limits, |info| {
+            catch_unwind(AssertUnwindSafe(|| api.describe(entry, info))).unwrap_or_else(|_| {
+                Err(BatchError::local("the adapter panicked while it described the entry"))
+            })
+        });
+        Some(&self.info)
+    }
+
+    fn known_keys(&self) -> KnownKeys {
+        self.api.look_ups().map_or(KnownKeys::Exact, LookUps::keys)
+    }
+
+    fn shard_count(&self) -> usize {
+        self.api.look_ups().map_or(0, LookUps::shard_count)
+    }
+
+    fn partition_name(&self, slot: usize) -> Option<String> {
+        self.api.partition_name(self.slots[slot].entry.as_ref()?)
+    }
+}

@@ -1,0 +1,233 @@
+//! What to send next, or how long to wait.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::RngExt;
+use tokio::time::Instant;
+
+use super::{Describe, LINGER, Request, Scheduler};
+use crate::Class;
+use crate::batch::StopReason;
+use crate::batch::api::KnownKeys;
+use crate::batch::engine::backlog::OnTurn;
+use crate::batch::engine::entries::{Id, OrderKey, State};
+use crate::batch::engine::queues::{Packed, Room};
+use crate::batch::engine::stop::RunKind;
+use crate::retry::breaker::Permit;
+
+/// Bytes in flight are held twice more, as the client's input and as its body.
+const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
+
+pub(in crate::batch::engine) enum Next {
+    Send(Request),
+    /// Until this time, or the next event.
+    Wait(Option<Instant>),
+}
+
+impl Scheduler {
+    pub(in crate::batch::engine) fn next(&mut self, items: &mut dyn Describe, now: Instant) -> Next {
+        self.backlog.now = now;
+        if let Some(since) = self.idle_since.take() {
+            self.backlog.ledger.report.waited += now - since;
+        }
+        if self.has_stale_keys
+            && self.calls.in_flight == 0
+            && !self.backlog.queues.has_groups()
+            && !self.is_stopped()
+        {
+            self.take_new_keys(items);
+        }
+        if !self.is_stopped() {
+            self.review_held_entries();
+        }
+        if self.backlog.keyless_failed && self.backlog.entries.len() > 0 {
+            self.stop(StopReason::KeyUnknown, None);
+        }
+        if self.is_stopped() {
+            return Next::Wait(None);
+        }
+        self.backlog.end_backoffs();
+        let outage_ends = self.outages.gives_up_at().filter(|at| now < *at);
+        if self.must_wait_for_an_event() {
+            return Next::Wait(outage_ends);
+        }
+        if self.is_lingering(now) {
+            return Next::Wait(Some(self.linger_until));
+        }
+        let due = match self.try_dispatch(now) {
+            Next::Wait(due) => due,
+            send => return send,
+        };
+        let wake = due.into_iter().chain(self.backlog.queues.next_backoff_end()).min();
+        if let Some(wake) = wake.filter(|_| self.calls.in_flight == 0) {
+            self.idle_since = Some(now);
+            if !self.wants_input() && self.settings.retry.deadline.is_some_and(|deadline| wake >= deadline.0)
+            {
+                self.stop(StopReason::Deadline, None);
+            }
+        }
+        Next::Wait(wake.into_iter().chain(outage_ends).min())
+    }
+
+    /// Has every entry join its key's queue afresh, with what a look-up found. None is in flight or in a group.
+    fn take_new_keys(&mut self, items: &mut dyn Describe) {
+        self.has_stale_keys = false;
+        self.suspects.ids.clear();
+        self.outages.held.clear();
+        self.backlog.ordering.clear_turns();
+        self.backlog.queues.clear_backoffs();
+        let mut joining = Vec::new();
+        for id in self.backlog.entries.ids() {
+            joining.push(match self.backlog.entries[id].state {
+                state @ (State::BackingOff(_) | State::Held(_)) => (id, OnTurn::Enter(state)),
+                _ => (id, OnTurn::Send),
+            });
+            self.backlog.set_state(id, State::Waiting);
+            let Some(info) = items.describe(id.slot) else { continue };
+            self.backlog.reroute(id, info);
+            self.backlog.set_key(id, OrderKey::of(info));
+            self.backlog.entries[id].refusal = info.refusal.clone();
+        }
+        joining.into_iter().for_each(|(id, on_turn)| self.backlog.join(id, on_turn));
+        let entries = &self.backlog.entries;
+        self.outages.held =
+            entries.ids().into_iter().filter(|id| matches!(entries[*id].state, State::Held(_))).collect();
+    }
+
+    /// Decides about the entries that are held or suspect, when nothing else can be sent to learn more.
+    fn review_held_entries(&mut self) {
+        let (queues, ordering) = (&self.backlog.queues, &self.backlog.ordering);
+        let has_ready = queues.ready_size().0 > 0 || queues.has_groups();
+        let is_stuck = self.calls.in_flight == 0 && (!has_ready || self.might_overtake_held());
+        let expects_more = if ordering.has_keyless() {
+            let may_learn_keys =
+                ordering.known_keys() == KnownKeys::Retrying && !self.is_small_and_unanswered();
+            may_learn_keys && (has_ready || self.wants_input())
+        } else {
+            queues.next_backoff_end().is_some()
+                || self.wants_input() && self.backlog.stop.kind() != RunKind::Endless
+        };
+        if is_stuck && self.outages.was_ever_answered() && !self.outages.held.is_empty() {
+            self.release_held();
+        } else if is_stuck && !expects_more {
+            self.fail_held();
+            self.give_up_on_suspects();
+        }
+        if self.outages.gives_up_at().is_some_and(|at| self.backlog.now >= at) && self.backlog.has_work_left()
+        {
+            self.stop(StopReason::RepeatedFailures, self.outages.last_error());
+        }
+    }
+
+    /// With no keys to go by, any entry might have the same key as one that is held.
+    fn might_overtake_held(&self) -> bool {
+        self.backlog.ordering.has_keyless() && !(self.outages.held.is_empty() && self.suspects.ids.is_empty())
+    }
+
+    fn must_wait_for_an_event(&self) -> bool {
+        let one_at_a_time =
+            self.backlog.ordering.has_keyless() || self.outages.is_ongoing() || self.suspects.is_searching;
+        let max_in_flight = if one_at_a_time { 1 } else { self.settings.max_in_flight };
+        self.needs_keys()
+            || self.has_stale_keys && !self.backlog.queues.has_groups()
+            || self.might_overtake_held()
+            || self.calls.in_flight >= max_in_flight
+            || self.calls.bytes_in_flight >= MAX_BYTES_IN_FLIGHT
+    }
+
+    fn is_lingering(&self, now: Instant) -> bool {
+        let (entries, bytes) = self.backlog.queues.ready_size();
+        now < self.linger_until
+            && self.wants_input()
+            && !self.backlog.queues.has_groups()
+            && (1..self.limits.max_entries).contains(&entries)
+            && bytes < self.limits.max_bytes
+    }
+
+    fn try_dispatch(&mut self, now: Instant) -> Next {
+        if self.backlog.queues.ready_size().0 == 0 && !self.backlog.queues.has_groups() {
+            return Next::Wait(None);
+        }
+        if let Some(until) = self.outages.paused_until(now) {
+            return Next::Wait(Some(until));
+        }
+        let ceiling = self.settings.ceiling.as_ref().map(|ceiling| ceiling.allowance(now));
+        if let Some(due) = ceiling.and_then(|ceiling| ceiling.due).filter(|due| now < *due) {
+            return Next::Wait(Some(self.stagger(due)));
+        }
+        let permit = match self.settings.retry.pass_breaker(now) {
+            Ok(permit) => permit.map(Permit::for_batch),
+            Err(ask_again) => {
+                // A call of ours in flight may be the probe that closes it.
+                if self.calls.in_flight == 0 {
+                    self.backlog.stop.record_fatal_failure(StopReason::BreakerOpen, None);
+                }
+                return Next::Wait(Some(ask_again));
+            }
+        };
+        let is_probe = self.outages.gives_up_at().is_some() && !self.is_small_and_unanswered();
+        let room = Room {
+            entries: self.next_request_size.unwrap_or(if is_probe { 1 } else { self.limits.max_entries }),
+            bytes: self.limits.max_bytes,
+            cost: ceiling.map_or(f64::INFINITY, |ceiling| ceiling.cost),
+            // A run of about one request gains nothing from starting slowly.
+            unpaced: self.is_only_request(self.limits.max_bytes / 10),
+        };
+        match self.backlog.queues.pack(&self.backlog.entries, room, now) {
+            Packed::Request(ids) => Next::Send(self.launch(ids, permit, now)),
+            Packed::Wait(due) => Next::Wait(due.map(|due| self.stagger(due))),
+        }
+    }
+
+    /// Runs that share a pacer would otherwise wake in the same order each time, and the last would starve.
+    fn stagger(&mut self, due: Instant) -> Instant {
+        due + Duration::from_micros(self.rng.random_range(0..2_000))
+    }
+
+    fn launch(&mut self, ids: Vec<Id>, permit: Option<Permit>, now: Instant) -> Request {
+        let (mut bytes, mut attempts_used) = (0, 0);
+        for &id in &ids {
+            self.backlog.set_state(id, State::InFlight);
+            let entry = &mut self.backlog.entries[id];
+            (bytes, attempts_used) = (bytes + entry.bytes, attempts_used.max(entry.attempts));
+            if !entry.maybe_reordered && self.backlog.ordering.is_doubted(&entry.key, now) {
+                entry.maybe_reordered = true;
+                self.backlog.ledger.report.maybe_reordered += 1;
+            }
+        }
+        if ids.len() == self.limits.max_entries {
+            self.linger_until = now + LINGER;
+        }
+        self.next_request_size = None;
+        self.calls.made += 1;
+        self.calls.in_flight += 1;
+        self.calls.bytes_in_flight += bytes;
+        let cost =
+            self.backlog.queues.launch(&ids, &self.backlog.entries, self.settings.ceiling.clone(), now);
+        Request {
+            is_retrial: matches!(ids[..], [id] if self.suspects.others_got_through(&self.backlog.entries[id])),
+            allowance: self.allowance(attempts_used),
+            cost: Arc::new(cost),
+            number: self.calls.made,
+            sent_at: now,
+            ids,
+            attempts_used,
+            bytes,
+            permit,
+        }
+    }
+
+    fn allowance(&self, attempts_used: u32) -> u32 {
+        let policy = &self.settings.retry.policy;
+        let left = policy.max_attempts().saturating_sub(attempts_used);
+        if self.outages.was_ever_answered() {
+            // A probe is one transmission, so that an entry's attempts last through the outage.
+            return if self.outages.gives_up_at().is_some() { left.min(1) } else { left };
+        }
+        match attempts_used > 0 && !policy.after_sdk().retries(Class::MayHaveApplied) {
+            true => left.min(self.outages.client_limit.saturating_sub(attempts_used).max(1)),
+            false => left,
+        }
+    }
+}

@@ -1,0 +1,271 @@
+//! Every decision of a batch run. It does no I/O, is given the time, and knows entries only by their ids.
+//!
+//! This file takes entries in, `dispatch` picks the next request, and `settle` acts on its reply. Both of those
+//! use `retries` to decide what becomes of an entry that did not succeed.
+
+mod dispatch;
+mod retries;
+mod settle;
+
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use tokio::time::Instant;
+
+pub(super) use self::dispatch::Next;
+pub(super) use self::settle::Reply;
+use super::advice::Adviser;
+use super::backlog::{Backlog, OnTurn, Sinks};
+use super::entries::Id;
+use super::ledger::Failed;
+use super::outage::Outages;
+use super::stop::RunKind;
+use super::suspects::Suspects;
+use crate::Cause;
+use crate::batch::api::{BatchError, Changed, EntryInfo, KnownKeys, Limits};
+use crate::batch::pacing::RequestCost;
+use crate::batch::report::Stop;
+use crate::batch::settings::Settings;
+use crate::batch::{Failure, Report, StopReason};
+use crate::retry::breaker::Permit;
+
+/// How long a slow stream's entries wait for others to fill their request.
+const LINGER: Duration = Duration::from_millis(10);
+/// A run of no more requests than this does not probe until it has been answered. It makes only the requests that
+/// the bare SDK would, which is what a test against a failing wire counts on.
+const SMALL_RUN: usize = 8;
+
+/// The scheduler's way to ask the adapter about the entry in a slot.
+pub(super) trait Describe {
+    /// `None` while the entry is in flight.
+    fn describe(&mut self, slot: usize) -> Option<&EntryInfo>;
+    fn partition_name(&self, slot: usize) -> Option<String>;
+    fn known_keys(&self) -> KnownKeys;
+    fn shard_count(&self) -> usize;
+}
+
+/// One call to the adapter, from its dispatch until it settles.
+pub(super) struct Request {
+    pub(super) ids: Vec<Id>,
+    /// The most attempts that any of its entries has used.
+    pub(super) attempts_used: u32,
+    /// The most transmissions that the client may make of it.
+    pub(super) allowance: u32,
+    pub(super) cost: std::sync::Arc<RequestCost>,
+    number: u64,
+    bytes: usize,
+    sent_at: Instant,
+    permit: Option<Permit>,
+    /// Its one entry was rejected before, and the service has accepted others since.
+    is_retrial: bool,
+}
+
+#[derive(Default)]
+struct Calls {
+    made: u64,
+    in_flight: usize,
+    bytes_in_flight: usize,
+    /// The calls up to this number were in flight when the shards last changed.
+    made_before_resharding: u64,
+}
+
+pub(super) struct Scheduler {
+    limits: Limits,
+    settings: Settings,
+    backlog: Backlog,
+    calls: Calls,
+    outages: Outages,
+    suspects: Suspects,
+    adviser: Adviser,
+    rng: SmallRng,
+    began: Instant,
+    linger_until: Instant,
+    idle_since: Option<Instant>,
+    /// A look-up changed the keys. The entries take their new ones once none is in flight.
+    has_stale_keys: bool,
+    /// Half the size of an invalid request whose entries went back to wait for a look-up.
+    next_request_size: Option<usize>,
+}
+
+impl Scheduler {
+    pub(super) fn new(
+        limits: Limits,
+        mut settings: Settings,
+        kind: RunKind,
+        sinks: Sinks,
+        now: Instant,
+    ) -> Self {
+        settings.retry.idempotent = limits.idempotent;
+        if let RunKind::List(_) = kind {
+            // The entries are in memory already, and the more we see of them, the less a hot key holds up.
+            settings.max_buffered_bytes = usize::MAX;
+        }
+        Self {
+            backlog: Backlog::new(&limits, &settings, kind, sinks, now),
+            calls: Calls::default(),
+            outages: Outages::new(settings.retry.policy.clone()),
+            suspects: Suspects::default(),
+            adviser: Adviser::default(),
+            rng: settings.retry.policy.rng(),
+            began: now,
+            linger_until: now,
+            idle_since: None,
+            has_stale_keys: false,
+            next_request_size: None,
+            limits,
+            settings,
+        }
+    }
+
+    pub(super) fn wants_input(&self) -> bool {
+        let Backlog { entries, ledger, stop, .. } = &self.backlog;
+        let (failures, failure_bytes) = ledger.sink_backlog();
+        !stop.input_ended()
+            && !stop.is_stopped()
+            && entries.len() + failures < self.settings.max_buffered_entries
+            && entries.bytes() + failure_bytes < self.settings.max_buffered_bytes
+    }
+
+    pub(super) fn admit(&mut self, slot: usize, items: &mut dyn Describe, now: Instant) {
+        self.backlog.now = now;
+        let was_empty = self.backlog.queues.ready_size().0 == 0;
+        let id = self.insert(slot, items);
+        self.backlog.join(id, OnTurn::Send);
+        if was_empty && self.backlog.queues.ready_size().0 > 0 {
+            self.linger_until = now + LINGER;
+        }
+    }
+
+    pub(super) fn admit_error(&mut self, error: BatchError) {
+        self.backlog.insert_input_error(error);
+    }
+
+    pub(super) fn end_input(&mut self) {
+        self.backlog.stop.record_end_of_input();
+    }
+
+    /// Whether sending must wait for a look-up of the keys.
+    pub(super) fn needs_keys(&self) -> bool {
+        let is_needed = self.backlog.ordering.needs_key_check()
+            || self.backlog.awaits_look_up() && !self.is_only_request(0);
+        is_needed && !self.has_stale_keys && !self.is_stopped()
+    }
+
+    pub(super) fn may_look_up(&self) -> bool {
+        !self.is_finished() && (self.needs_keys() || !self.is_small_and_unanswered())
+    }
+
+    /// Takes in what a look-up found.
+    pub(super) fn learn(&mut self, changed: Changed, items: &mut dyn Describe, now: Instant) {
+        self.backlog.now = now;
+        self.backlog.ordering.set_known_keys(items.known_keys());
+        self.adviser.open_shards = items.shard_count();
+        match changed {
+            Changed::Nothing => {}
+            Changed::Keys => self.has_stale_keys = true,
+            Changed::Shards => {
+                self.calls.made_before_resharding = self.calls.made;
+                self.reroute(&self.backlog.entries.ids(), items);
+            }
+        }
+    }
+
+    pub(super) fn stop(&mut self, reason: StopReason, error: Option<BatchError>) {
+        self.backlog.stop.stop(reason, error);
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.backlog.stop.is_stopped()
+    }
+
+    /// Whether no entry can settle any more. Failures may still wait for a sink.
+    pub(super) fn is_finished(&self) -> bool {
+        self.calls.in_flight == 0 && (self.is_stopped() || !self.backlog.has_work_left())
+    }
+
+    pub(super) fn next_for_sink(&self) -> Option<&Failed> {
+        self.backlog.ledger.next_for_sink()
+    }
+
+    pub(super) fn record_delivery(&mut self) -> Option<Failed> {
+        self.backlog.ledger.record_delivery()
+    }
+
+    pub(super) fn take_superseded(&mut self) -> Vec<(Id, Id)> {
+        std::mem::take(&mut self.backlog.superseded)
+    }
+
+    /// The entries that would be lost if the run were dropped now.
+    pub(super) fn unsettled(&self) -> u64 {
+        let ledger = &self.backlog.ledger;
+        let known = if let RunKind::List(len) = self.backlog.stop.kind() { len } else { ledger.opened() };
+        known as u64 - ledger.report.succeeded - ledger.report.dead_lettered
+    }
+
+    pub(super) fn report(&mut self, now: Instant) -> &Report {
+        self.backlog.ledger.report.elapsed = now - self.began;
+        &self.backlog.ledger.report
+    }
+
+    /// Gives up all that is held. `unpulled` has the slots of the rest of the input, where that is known.
+    pub(super) fn finish(
+        &mut self,
+        unpulled: Option<Vec<usize>>,
+        now: Instant,
+    ) -> (Report, Vec<Failed>, Option<Stop>) {
+        self.backlog.abandon_all();
+        let whole_input_seen = self.backlog.stop.input_ended() || unpulled.is_some();
+        for slot in unpulled.into_iter().flatten() {
+            let (index, cause) = (self.backlog.ledger.open(), Cause::NotSent);
+            let failure = Failure {
+                index,
+                item: Id { index, slot },
+                cause,
+                attempts: 0,
+                may_have_applied: false,
+                detail: None,
+            };
+            self.backlog.ledger.keep(Failed::Entry(failure), 0);
+        }
+        self.update_advice();
+        let report = self.report(now).clone();
+        // A stop that came after the last entry succeeded cost nothing.
+        let stop = self.backlog.stop.take_reason().filter(|_| report.failed > 0 || !whole_input_seen);
+        (report, self.backlog.ledger.take_failures(), stop)
+    }
+
+    fn insert(&mut self, slot: usize, items: &mut dyn Describe) -> Id {
+        let id = self.backlog.insert(slot, items.describe(slot).expect("a new entry is not in flight"));
+        if self.settings.coalesce {
+            // The entry may be the first for its table, whose key has not been checked.
+            self.backlog.ordering.set_known_keys(items.known_keys());
+        }
+        id
+    }
+
+    fn reroute(&mut self, ids: &[Id], items: &mut dyn Describe) {
+        for &id in ids {
+            items.describe(id.slot).into_iter().for_each(|info| self.backlog.reroute(id, info));
+        }
+    }
+
+    fn update_advice(&mut self) {
+        let Backlog { ledger, queues, .. } = &mut self.backlog;
+        ledger.report.advice = self.adviser.advice(&ledger.report, queues.all());
+    }
+
+    /// Whether the whole input is here and fits the first request, give or take `spare_bytes`.
+    fn is_only_request(&self, spare_bytes: usize) -> bool {
+        self.calls.made == 0
+            && self.backlog.stop.input_ended()
+            && self.settings.ceiling.is_none()
+            && self.backlog.entries.len() <= self.limits.max_entries
+            && self.backlog.entries.bytes() <= self.limits.max_bytes + spare_bytes
+    }
+
+    fn is_small_and_unanswered(&self) -> bool {
+        !self.outages.was_ever_answered()
+            && self.backlog.stop.input_ended()
+            && self.backlog.entries.len() <= self.limits.max_entries.saturating_mul(SMALL_RUN)
+    }
+}

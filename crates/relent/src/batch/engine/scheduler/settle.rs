@@ -1,0 +1,297 @@
+//! What a reply means for the run and for each of its entries.
+
+use tokio::time::Instant;
+
+use super::retries::RetryReason;
+use super::{Describe, Request, Scheduler};
+use crate::batch::StopReason;
+use crate::batch::api::{BatchError, Blame};
+use crate::batch::engine::backlog::OnTurn;
+use crate::batch::engine::entries::{Id, OrderKey, State};
+use crate::batch::engine::outage::Unanswered;
+use crate::batch::engine::stop::RoundResult;
+use crate::retry::call::{CallRecord, ClientEvent};
+use crate::{Cause, Class};
+
+/// For each entry its error, or `None` if it succeeded. Or the error of the whole request.
+type Errors = Result<Vec<Option<BatchError>>, BatchError>;
+
+/// How a call ended.
+pub(in crate::batch::engine) struct Reply {
+    pub(in crate::batch::engine) record: CallRecord,
+    pub(in crate::batch::engine) consumed_capacity: Option<f64>,
+    /// `None` if a deadline or a stop cut the call off.
+    pub(in crate::batch::engine) errors: Option<Errors>,
+}
+
+impl Scheduler {
+    /// Returns the request's ids.
+    pub(in crate::batch::engine) fn settle(
+        &mut self,
+        mut request: Request,
+        Reply { record, consumed_capacity, errors }: Reply,
+        items: &mut dyn Describe,
+        now: Instant,
+    ) -> Vec<Id> {
+        self.backlog.now = now;
+        if request.number <= self.calls.made_before_resharding {
+            self.reroute(&request.ids, items);
+        }
+        self.charge_attempts(&request, &record, consumed_capacity);
+        let Some(errors) = errors else {
+            self.record_cut_off(&mut request, &record);
+            return request.ids;
+        };
+        let (failed, invalid) = (self.backlog.ledger.report.failed, self.backlog.stop.invalid());
+        let any_succeeded = errors.as_ref().is_ok_and(|errors| errors.iter().any(Option::is_none));
+        let error = errors.as_ref().err().cloned();
+        let class = match errors {
+            Ok(errors) => self.settle_entries(&request, &record, errors, items),
+            Err(error) => Some(self.settle_request_error(&request, &record, error)),
+        };
+        if self.outages.was_ever_answered() && !self.outages.is_ongoing() {
+            self.release_held();
+        }
+        if let Some(permit) = request.permit.take() {
+            permit.record(class, now);
+        }
+        let any_failed = self.backlog.ledger.report.failed > failed && self.backlog.stop.invalid() == invalid;
+        let round = RoundResult { sent_at: request.sent_at, any_succeeded, any_failed };
+        self.backlog.stop.record_round(round, self.backlog.has_work_left(), error, now);
+        request.ids
+    }
+
+    /// Takes in the entries of a request that the caller made, with what became of each. Returns their ids.
+    pub(in crate::batch::engine) fn admit_sent(
+        &mut self,
+        slots: &[usize],
+        errors: Errors,
+        items: &mut dyn Describe,
+        now: Instant,
+    ) -> Vec<Id> {
+        let mut round = self.new_round(None);
+        let ids: Vec<Id> = slots.iter().map(|slot| self.insert(*slot, items)).collect();
+        self.calls.made += 1;
+        self.backlog.ledger.report.requests += 1;
+        self.backlog.ledger.report.attempts += ids.len() as u64;
+        if let Some(errors) = errors.as_ref().ok().filter(|errors| !errors.is_empty()) {
+            let cost = self.backlog.queues.launch(&ids, &self.backlog.entries, None, now);
+            self.backlog.queues.land(&cost);
+            self.backlog.queues.record_reply(&cost, errors.iter().map(is_throttled), now);
+            if errors.iter().any(is_throttled) {
+                self.record_throttle(None);
+            }
+            self.outages.record_answer(now);
+        }
+        for (position, &id) in ids.iter().enumerate() {
+            (self.backlog.entries[id].was_sent, self.backlog.entries[id].attempts) = (true, 1);
+            let on_turn = match errors.as_ref().map(|errors| errors[position].clone()) {
+                Ok(None) => {
+                    self.backlog.succeed_out_of_turn(id);
+                    continue;
+                }
+                Ok(Some(error)) => {
+                    self.record_entry_error(id, error);
+                    self.decide(id, &mut round).map_or_else(OnTurn::Fail, OnTurn::Enter)
+                }
+                Err(unreadable) => {
+                    let entry = &mut self.backlog.entries[id];
+                    (entry.doubts, entry.last_error) =
+                        (u32::from(!self.limits.read_only), Some(unreadable.clone()));
+                    OnTurn::Fail(Cause::UnreadableReply)
+                }
+            };
+            self.backlog.join(id, on_turn);
+        }
+        ids
+    }
+
+    /// Charges the entries and the report for the call's transmissions.
+    fn charge_attempts(&mut self, request: &Request, record: &CallRecord, consumed_capacity: Option<f64>) {
+        self.outages.client_limit = record.client_limit.unwrap_or(self.outages.client_limit);
+        if record.throttles > 0 {
+            self.outages.record_answer(self.backlog.now);
+        }
+        self.calls.in_flight -= 1;
+        self.calls.bytes_in_flight -= request.bytes;
+        self.backlog.queues.land(&request.cost);
+        let (report, count) = (&mut self.backlog.ledger.report, request.ids.len() as u64);
+        report.requests += u64::from(record.transmissions);
+        report.sdk_retries += u64::from(record.transmissions.saturating_sub(1));
+        report.attempts += u64::from(record.transmissions) * count;
+        report.throttled += u64::from(record.throttles) * count;
+        if let Some(units) = consumed_capacity {
+            *report.consumed_capacity.get_or_insert(0.0) += units;
+        }
+        for id in &request.ids {
+            let entry = &mut self.backlog.entries[*id];
+            entry.was_sent |= record.transmissions > 0;
+            entry.attempts += record.transmissions;
+            entry.doubts += if self.limits.read_only { 0 } else { record.doubts };
+        }
+    }
+
+    fn record_cut_off(&mut self, request: &mut Request, record: &CallRecord) {
+        let now = self.backlog.now;
+        let is_late = self.settings.retry.deadline.is_some_and(|deadline| now >= deadline.0);
+        if let Some(permit) = request.permit.take().filter(|_| is_late) {
+            permit.record_cut_off(record, now);
+        }
+        // The client's error was dropped with its future, so only its class is left to tell.
+        let Some(class) = record.last_failure else { return };
+        let error = BatchError::local(match class {
+            Class::Throttled => "the SDK was retrying a throttled request",
+            _ => "the SDK was retrying a failed request",
+        });
+        request.ids.iter().for_each(|id| self.backlog.entries[*id].last_error = Some(error.clone()));
+    }
+
+    /// Acts on a reply with a result for each entry. Returns what the breaker is told: `None` if any succeeded.
+    fn settle_entries(
+        &mut self,
+        request: &Request,
+        record: &CallRecord,
+        errors: Vec<Option<BatchError>>,
+        items: &dyn Describe,
+    ) -> Option<Class> {
+        let (now, any_throttled) = (self.backlog.now, errors.iter().any(is_throttled));
+        self.outages.record_answer(now);
+        self.backlog.queues.record_reply(&request.cost, errors.iter().map(is_throttled), now);
+        if any_throttled {
+            self.isolate_hot_keys(&request.ids, &errors, items);
+        }
+        if any_throttled || record.throttles > 0 {
+            self.record_throttle(record.throttling_reason.clone());
+        }
+        self.drop_order_if_whole_run(&request.ids);
+        let class = errors.iter().all(Option::is_some).then_some(Class::Throttled);
+        let mut failed = Vec::new();
+        for (&id, error) in request.ids.iter().zip(errors) {
+            if let Some(error) = error {
+                self.record_entry_error(id, error);
+                failed.push(id);
+                continue;
+            }
+            self.suspects.record_success(self.backlog.entries[id].route.target, request.number);
+            std::mem::take(&mut self.suspects.ids).into_iter().for_each(|id| self.retry_or_hold_suspect(id));
+            self.backlog.succeed(id);
+        }
+        let round = self.new_round(record.retry_after);
+        self.schedule_retries(&failed, round);
+        class
+    }
+
+    fn record_entry_error(&mut self, id: Id, error: BatchError) {
+        let entry = &mut self.backlog.entries[id];
+        self.backlog.ledger.report.throttled += u64::from(error.class() == Class::Throttled);
+        entry.doubts += u32::from(error.class() == Class::MayHaveApplied && !self.limits.read_only);
+        (entry.rejected_after, entry.last_error) = (None, Some(error));
+    }
+
+    /// The service takes no request that repeats a key. So if this one was the whole run, keys no longer matter.
+    fn drop_order_if_whole_run(&mut self, ids: &[Id]) {
+        let backlog = &mut self.backlog;
+        if backlog.ordering.has_keyless() && backlog.stop.input_ended() && backlog.entries.len() == ids.len()
+        {
+            for &id in ids {
+                if backlog.entries[id].key.is_missing() {
+                    backlog.set_key(id, OrderKey::Unordered);
+                }
+            }
+        }
+    }
+
+    fn isolate_hot_keys(&mut self, ids: &[Id], errors: &[Option<BatchError>], items: &dyn Describe) {
+        let throttled = ids.iter().copied().zip(errors.iter().map(is_throttled));
+        for id in self.backlog.queues.record_partitions(throttled, &self.backlog.entries) {
+            let (route, now) = (self.backlog.entries[id].route, self.backlog.now);
+            if self.backlog.queues.isolate_if_hot(route, || items.partition_name(id.slot), now) {
+                self.backlog.reroute_hot_keys();
+            }
+        }
+    }
+
+    fn record_throttle(&mut self, reason: Option<String>) {
+        if self.adviser.record_throttle(reason, self.backlog.now) {
+            self.update_advice();
+        }
+    }
+
+    /// Acts on the failure of a whole request, and returns its class for the breaker.
+    fn settle_request_error(&mut self, request: &Request, record: &CallRecord, error: BatchError) -> Class {
+        let (class, now) = (record.class(error.class()), self.backlog.now);
+        request.ids.iter().for_each(|id| self.backlog.entries[*id].last_error = Some(error.clone()));
+        if matches!(error.blame(), Blame::AnEntry | Blame::Unknown) {
+            self.outages.record_rejection();
+            self.split(request, record.transmissions.min(1), error.blame());
+            return class;
+        }
+        // A failure that never reached the wire must cost an attempt too, or the run would not end.
+        request
+            .ids
+            .iter()
+            .for_each(|id| self.backlog.entries[*id].attempts += u32::from(record.transmissions == 0));
+        let mut round = self.new_round(record.retry_after);
+        if class == Class::Throttled {
+            self.outages.record_answer(now);
+            self.record_throttle(record.throttling_reason.clone());
+            // The adapter knows a word for throttling that the client does not.
+            if record.last_failure != Some(Class::Throttled) {
+                request.cost.on_client_event(ClientEvent::Throttled, now);
+                self.backlog.ledger.report.throttled += request.ids.len() as u64;
+            }
+        } else {
+            request.cost.on_no_answer();
+            let (sent_at, retry_after, draw) = (request.sent_at, round.retry_after, round.draw);
+            self.outages.record_silence(Unanswered { sent_at, error: &error, retry_after, draw }, now);
+        }
+        let retried_as =
+            if error.blame() == Blame::Credentials { self.class_of_bad_credentials() } else { class };
+        if retried_as == Class::Permanent {
+            self.backlog.stop.record_fatal_failure(StopReason::Rejected, Some(error));
+        }
+        round.reason = RetryReason::RequestError(retried_as, record.client_stop);
+        self.schedule_retries(&request.ids, round);
+        class
+    }
+
+    /// Credentials that worked earlier in this run get a moment to be renewed.
+    fn class_of_bad_credentials(&self) -> Class {
+        let retries =
+            self.outages.are_waited_out() || self.settings.retry.policy.after_sdk().retries(Class::Transient);
+        let may_pass = retries
+            && self.outages.was_ever_answered()
+            && !self.outages.credentials_stay_bad(self.backlog.now);
+        if may_pass { Class::Transient } else { Class::Permanent }
+    }
+
+    /// Narrows an invalid request down to the entry at fault. The transmission that found it invalid is free.
+    fn split(&mut self, request: &Request, refund: u32, blame: Blame) {
+        let ids = &request.ids[..];
+        self.suspects.is_searching = blame == Blame::Unknown;
+        for id in ids {
+            let entry = &mut self.backlog.entries[*id];
+            entry.attempts -= refund;
+            entry.rejected_after =
+                entry.rejected_after.or((blame == Blame::Unknown).then_some(self.calls.made));
+        }
+        if let [id] = *ids {
+            return match blame == Blame::AnEntry || request.is_retrial {
+                true => self.backlog.fail(id, Cause::Invalid),
+                false => self.retry_or_hold_suspect(id),
+            };
+        }
+        let (left, right) = ids.split_at(ids.len() / 2);
+        if ids.iter().any(|id| self.backlog.entries[*id].key == OrderKey::AwaitsLookUp) {
+            // The fault may be a repeated key, which a look-up resolves better than splitting does.
+            self.next_request_size = Some(left.len());
+            return ids.iter().for_each(|id| self.backlog.set_state(*id, State::Ready));
+        }
+        self.backlog.send_together(right.to_vec(), self.backlog.now);
+        self.backlog.send_together(left.to_vec(), self.backlog.now);
+    }
+}
+
+fn is_throttled(error: &Option<BatchError>) -> bool {
+    error.as_ref().is_some_and(|error| error.class() == Class::Throttled)
+}

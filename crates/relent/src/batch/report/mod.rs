@@ -1,0 +1,10 @@
+//! What a run says about itself and its entries.
+
+mod failure;
+mod figures;
+mod incomplete;
+
+pub use failure::{Failure, InputError};
+pub use figures::{Advice, Report};
+pub use incomplete::{Incomplete, StopReason};
+pub(super) use incomplete::{Parts, Stop};

@@ -1,0 +1,214 @@
+//! The writer for any batch API, with every setting.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use futures_util::{Stream, StreamExt, stream};
+
+use super::api::{BatchApi, ReadReply};
+use super::engine::{Driver, Source};
+use super::input::Input;
+use super::pacing::Ceiling;
+use super::settings::{Callbacks, Settings, boxed_sink};
+use super::{Failure, Incomplete, InputError, Report, StreamItem};
+use crate::Retry;
+
+/// Sends entries to a [`BatchApi`] at the rate that it accepts, and sends again only those that failed.
+///
+/// A writer is cheap to clone, and its clones share what it has learned about the service's rate.
+#[must_use]
+pub struct Writer<A: BatchApi> {
+    pub(crate) api: Arc<A>,
+    pub(crate) settings: Settings,
+    pub(crate) callbacks: Callbacks<A::Entry, A::Output>,
+}
+
+impl<A: BatchApi> Writer<A> {
+    /// A writer with the default settings.
+    pub fn new(api: A) -> Self {
+        Self { api: Arc::new(api), settings: Settings::default(), callbacks: Callbacks::default() }
+    }
+
+    /// Sends all of `entries`, which it collects at once.
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any entry failed. It hands each of them back.
+    pub fn write_all(
+        &self,
+        entries: impl IntoIterator<Item = A::Entry>,
+    ) -> BoxFuture<'static, Result<Report, Incomplete<A::Entry>>> {
+        let (writer, entries) = (self.clone(), Vec::from_iter(entries));
+        Box::pin(async move {
+            let mut driver = writer.into_driver(Source::List(entries.len()));
+            let mut entries = entries.into_iter().map(Input::plain);
+            driver.run(&mut stream::iter(&mut entries).map(Ok)).await;
+            driver.finish(Some(entries))
+        })
+    }
+
+    /// Sends a stream of entries, or of `Result`s of them, in bounded memory.
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any entry failed or the run stopped early. What was not pulled stays in the stream.
+    pub fn write_stream<'a, S>(
+        &self,
+        entries: &'a mut S,
+    ) -> BoxFuture<'a, Result<Report, Incomplete<A::Entry>>>
+    where
+        S: Stream<Item: StreamItem<A::Entry> + Send> + Unpin + Send + ?Sized,
+    {
+        let writer = self.clone();
+        let mut entries = stream::poll_fn(move |context| {
+            entries.poll_next_unpin(context).map(|item| item.map(Input::from_stream))
+        });
+        Box::pin(async move {
+            let mut driver = writer.into_driver(Source::Stream);
+            driver.run(&mut entries).await;
+            driver.finish(None::<std::iter::Empty<_>>)
+        })
+    }
+
+    /// Finishes a raw call: given all of its entries and its reply, sends the failed ones again.
+    ///
+    /// The raw call counts as each entry's first attempt, and is part of the report. Its reply does not show whether
+    /// the client retried it, so duplicates from such a retry go unreported.
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any entry failed. If `reply` cannot be the reply to `entries`, nothing is sent, and all
+    /// come back as possibly applied.
+    pub fn drain<R: Send + 'static>(
+        &self,
+        entries: impl IntoIterator<Item = A::Entry>,
+        reply: R,
+    ) -> BoxFuture<'static, Result<Report, Incomplete<A::Entry>>>
+    where
+        A: ReadReply<R>,
+    {
+        let (writer, entries) = (self.clone(), Vec::from_iter(entries));
+        Box::pin(async move {
+            let mut driver = writer.into_driver(Source::List(entries.len()));
+            driver.admit_sent(entries, |api, entries| api.read_reply(entries, reply));
+            driver.run(&mut stream::empty()).await;
+            driver.finish(Some(std::iter::empty()))
+        })
+    }
+
+    crate::retry_setters!(settings.retry);
+
+    /// Sends no more than this [cost](super::api::EntryInfo::cost) per second, retries included, to leave room for
+    /// other traffic. Clones made afterwards share the ceiling.
+    pub fn max_rate(mut self, units_per_second: u32) -> Self {
+        self.settings.ceiling = Some(Ceiling::new(f64::from(units_per_second), tokio::time::Instant::now()));
+        self
+    }
+
+    /// The most calls that one run has in flight. It starts with few and grows as needed. Default: 128.
+    pub fn max_in_flight(mut self, calls: usize) -> Self {
+        self.settings.max_in_flight = calls;
+        self
+    }
+
+    /// Stops the run when more than this many entries have been invalid. Default: 1,000.
+    pub fn max_invalid(mut self, entries: u64) -> Self {
+        self.settings.max_invalid = entries;
+        self
+    }
+
+    /// Pulls from a stream only while less than this is held. Default: 32,768 entries and 32 MiB.
+    pub fn max_buffered(mut self, entries: usize, bytes: usize) -> Self {
+        (self.settings.max_buffered_entries, self.settings.max_buffered_bytes) = (entries, bytes);
+        self
+    }
+
+    /// Skips an entry that has not been sent when a later one with its [order key](super::api::EntryInfo::order_key)
+    /// arrives. It suits APIs where the last write wins. Default: `false`.
+    pub fn coalesce(mut self, coalesce: bool) -> Self {
+        self.settings.coalesce = coalesce;
+        self
+    }
+
+    /// Calls `callback` with the figures so far whenever they change, and with the final ones. It runs on the run's
+    /// task, so keep it quick.
+    pub fn on_progress(mut self, callback: impl Fn(&Report) + Send + Sync + 'static) -> Self {
+        self.callbacks.on_progress = Some(Arc::new(callback));
+        self
+    }
+
+    /// Calls `callback` with the input index and the output of each entry that succeeds. It runs on the run's task,
+    /// so keep it quick.
+    pub fn on_output(mut self, callback: impl Fn(usize, A::Output) + Send + Sync + 'static) -> Self {
+        self.callbacks.on_output = Some(Arc::new(callback));
+        self
+    }
+
+    /// Hands each failure to `sink`, one at a time, instead of keeping it until the end.
+    ///
+    /// The run is still an `Err`. If the sink fails, the run stops and returns the entry. Entries left over when a
+    /// run stops are returned too, and do not go to the sink.
+    pub fn dead_letter<F, E>(mut self, sink: impl Fn(Failure<A::Entry>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>> + 'static,
+    {
+        self.callbacks.dead_letter = Some(boxed_sink(sink));
+        self
+    }
+
+    /// Hands each `Err` item of a stream to `sink` and goes on, instead of stopping at the first. Each counts
+    /// towards `max_invalid`.
+    pub fn dead_letter_input_errors<F, E>(
+        mut self,
+        sink: impl Fn(InputError) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<(), E>> + Send + 'static,
+        E: Into<Box<dyn Error + Send + Sync>> + 'static,
+    {
+        self.callbacks.dead_letter_input = Some(boxed_sink(sink));
+        self
+    }
+
+    /// The adapter.
+    pub fn api(&self) -> &A {
+        &self.api
+    }
+
+    #[doc(hidden)]
+    pub fn api_mut(&mut self) -> &mut A
+    where
+        A: Clone,
+    {
+        Arc::make_mut(&mut self.api)
+    }
+
+    #[doc(hidden)]
+    pub fn retry_limits(&self) -> &Retry {
+        &self.settings.retry
+    }
+
+    pub(super) fn into_driver(self, source: Source) -> Driver<A> {
+        Driver::new(self.api, self.settings, self.callbacks, source)
+    }
+}
+
+impl<A: BatchApi> Clone for Writer<A> {
+    fn clone(&self) -> Self {
+        Self { api: self.api.clone(), settings: self.settings.clone(), callbacks: self.callbacks.clone() }
+    }
+}
+
+impl<A: BatchApi> fmt::Debug for Writer<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer")
+            .field("operation", &self.api.limits().operation)
+            .field("retry", &self.settings.retry)
+            .field("max_in_flight", &self.settings.max_in_flight)
+            .field("max_rate", &self.settings.ceiling.as_ref().map(Ceiling::rate))
+            .finish_non_exhaustive()
+    }
+}
