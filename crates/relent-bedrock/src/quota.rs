@@ -111,7 +111,7 @@ impl Quota {
         }
     }
 
-    /// Otherwise when to ask again, if time alone will help.
+    /// The error is when there will be room, or `None` if that takes another call to end.
     fn try_reserve(&self, tokens: u64) -> Result<Reservation, Option<Instant>> {
         let (state, now) = (&mut *lock(&self.0.state), Instant::now());
         let is_full = self.0.limits.max_in_flight.is_some_and(|limit| state.calls_in_flight >= limit);

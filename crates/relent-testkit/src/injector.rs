@@ -10,8 +10,9 @@ use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::byte_stream::ByteStream;
 use serde_json::{Value, json};
 
-use crate::dynamodb::{add_unprocessed, key_text};
-use crate::kinesis::{failed_record, records_reply};
+use crate::format::dynamodb::add_unprocessed;
+use crate::format::kinesis::{failed_record, records_reply};
+use crate::format::value::key_text;
 use crate::reply::{Reply, THROUGHPUT_EXCEEDED};
 use crate::{Fault, Request, fields, list, lock, text};
 

@@ -11,6 +11,7 @@ mod capacity;
 mod config;
 mod dynamodb;
 mod fault;
+mod format;
 mod injector;
 mod kinesis;
 mod observe;

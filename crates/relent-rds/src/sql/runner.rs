@@ -81,7 +81,7 @@ impl<DB: Database, E: From<sqlx::Error>> Runner<DB, E> {
             Err(_) => (SqlErrorKind::Disconnected, None),
         };
         if kind == SqlErrorKind::ReadOnly {
-            // Each of them would cost an attempt. A new connection looks the writer up again.
+            // After a failover the idle connections lead to the old writer too, and each would waste an attempt.
             (0..self.pool.num_idle())
                 .map_while(|_| self.pool.try_acquire())
                 .for_each(|idle| drop(idle.detach()));

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::{Value, json};
 
 use super::State;
-use super::value::{item_size, normalised};
+use crate::format::dynamodb::add_unprocessed;
+use crate::format::value::{item_size, normalised};
 use crate::reply::{Handled, Reply, THROUGHPUT_EXCEEDED, validate, validate_item};
 use crate::{Request, fields, list};
 
@@ -80,23 +81,5 @@ impl State {
             reply["Responses"][name] = found.into_iter().rev().collect();
         }
         Ok(Reply { applied, ..Reply::ok(reply) })
-    }
-}
-
-/// Puts one entry of `request` first among the reply's `UnprocessedItems` or `UnprocessedKeys`.
-pub(crate) fn add_unprocessed(reply: &mut Value, request: &Value, table: &str, entry: Value) {
-    let entries = match &request["RequestItems"][table] {
-        Value::Array(_) => &mut reply["UnprocessedItems"][table],
-        options => {
-            let unprocessed = &mut reply["UnprocessedKeys"][table];
-            for (name, option) in fields(options).filter(|(name, _)| *name != "Keys") {
-                unprocessed[name] = option.clone();
-            }
-            &mut unprocessed["Keys"]
-        }
-    };
-    match entries {
-        Value::Array(entries) => entries.insert(0, entry),
-        none => *none = json!([entry]),
     }
 }

@@ -4,7 +4,6 @@ mod batch;
 mod single;
 mod table;
 mod transact;
-mod value;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -12,9 +11,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 use tokio::time::Instant;
 
-pub(crate) use self::batch::add_unprocessed;
 use self::table::Table;
-pub(crate) use self::value::key_text;
 use crate::reply::{Handled, rejected, unsupported, validate};
 use crate::wire::Simulator;
 use crate::{Request, Wire, lock};

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
-use super::value::{item_size, key_text, normalised, value_size};
 use crate::capacity::Capacity;
+use crate::format::value::{item_size, key_text, normalised, value_size};
 use crate::reply::{Handled, unsupported, validate, validate_item};
 use crate::{fields, text};
 

@@ -6,7 +6,6 @@ mod stream;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-pub(crate) use self::operations::{failed_record, records_reply};
 use self::stream::Stream;
 use crate::{Wire, lock};
 

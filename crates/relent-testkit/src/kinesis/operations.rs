@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::stream::Stream;
 use super::{Record, State};
+use crate::format::kinesis::{failed_record, records_reply};
 use crate::reply::{Handled, Reply, THROUGHPUT_EXCEEDED, rejected, unsupported, validate};
 use crate::wire::Simulator;
 use crate::{Request, list, text};
@@ -111,17 +112,6 @@ fn put_records(stream: &mut Stream, request: &Request, keep_data: bool) -> Handl
         });
     }
     Ok(Reply { applied, ..records_reply(results) })
-}
-
-pub(crate) fn failed_record(code: &str) -> Value {
-    json!({ "ErrorCode": code, "ErrorMessage": "the record was not accepted" })
-}
-
-pub(crate) fn records_reply(results: Vec<Value>) -> Reply {
-    let failed = results.iter().filter(|result| result.get("ErrorCode").is_some()).count();
-    let mut body = json!({ "FailedRecordCount": failed });
-    body["Records"] = results.into();
-    Reply::ok(body)
 }
 
 fn list_shards(stream: &Stream, name: &str, from: usize) -> Value {

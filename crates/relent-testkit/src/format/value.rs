@@ -9,7 +9,7 @@ use crate::reply::{Handled, invalid_item, validate_item};
 use crate::{fields, list, text};
 
 /// Checks an item, and returns its stored size.
-pub(super) fn item_size(item: &Value) -> Handled<usize> {
+pub(crate) fn item_size(item: &Value) -> Handled<usize> {
     let size = map_size(item, 0)?;
     validate_item(size <= 400 * 1024, "the item is too large")?;
     Ok(size)
@@ -19,7 +19,7 @@ fn map_size(map: &Value, depth: usize) -> Handled<usize> {
     fields(map).map(|(name, value)| Ok(name.len() + value_size(value, depth)?)).sum()
 }
 
-pub(super) fn value_size(value: &Value, depth: usize) -> Handled<usize> {
+pub(crate) fn value_size(value: &Value, depth: usize) -> Handled<usize> {
     validate_item(depth < 32, "the item is nested too deeply")?;
     let (kind, inner) = fields(value).next().ok_or_else(|| invalid_item("an empty value"))?;
     Ok(match kind.as_str() {
@@ -70,7 +70,7 @@ pub(crate) fn key_text(value: &Value) -> String {
 }
 
 /// An item as the service gives it back: numbers normalised, and sets in another order.
-pub(super) fn normalised(item: &Value) -> Value {
+pub(crate) fn normalised(item: &Value) -> Value {
     fields(item).map(|(name, value)| (name, normalised_value(value))).collect()
 }
 

@@ -1,0 +1,5 @@
+//! The whole engine on a fake adapter, with no SDK.
+
+mod fake;
+mod faulty_adapters;
+mod schedules;
