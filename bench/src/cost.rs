@@ -1,6 +1,8 @@
-//! Processor time and memory, against a transport that accepts everything at once and does no work.
+//! Processor time and memory. The server, in this process or another, accepts everything and does no work.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -10,34 +12,55 @@ use aws_smithy_runtime_api::client::http::{
     HttpConnector, HttpConnectorFuture, SharedHttpConnector, http_client_fn,
 };
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
+use backon::{ExponentialBuilder, Retryable};
+use clap::ValueEnum;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use relent_bench::simulate;
 use relent_dynamodb::Writer;
 use relent_testkit::Wire;
 
 const BULK: usize = 200_000;
+const ROUNDS: usize = 7;
+const ACCEPTED: &str = r#"{"UnprocessedItems":{}}"#;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Way {
+    /// Makes and drops the items, and sends nothing
+    Nothing,
+    Bare,
+    /// Bare calls that keep a copy of each item until its reply, as any retry must
+    Copying,
+    Backon,
+    Relent,
+}
 
 pub fn print() -> Result<()> {
-    println!("| Item | Bare SDK | Bare SDK, keeping a copy | relent | Ratios |\n|---|---|---|---|---|");
-    for bytes in [100, 1_000] {
-        let [mut bare, mut copying, mut ours] = [f64::MAX; 3];
-        for _ in 0..7 {
-            bare = bare.min(micros_per_entry(bytes, async |client, items| {
-                write_bare(client, items.into_iter()).await
-            })?);
-            copying = copying.min(micros_per_entry(bytes, async |client, items| {
-                write_bare(client, items.iter().cloned()).await
-            })?);
-            ours = ours.min(micros_per_entry(bytes, async |client, items| {
-                Ok(writer(client).write_all(items).await.map(drop)?)
-            })?);
+    let mut server = Command::new(std::env::current_exe()?)
+        .arg("serve")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut address = String::new();
+    BufReader::new(server.stdout.take().context("the server has no output")?).read_line(&mut address)?;
+    println!(
+        "| Transport, item | Bare SDK | Keeping a copy | backon loop | relent | relent ÷ bare | relent − copy |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    for (name, address) in [("Instant", None), ("Socket", Some(address.trim()))] {
+        for bytes in [100, 1_000] {
+            let mut best = [f64::MAX; 4];
+            for _ in 0..ROUNDS {
+                for (best, way) in best.iter_mut().zip([Way::Bare, Way::Copying, Way::Backon, Way::Relent]) {
+                    *best = best.min(micros_per_entry(way, BULK, bytes, address)?);
+                }
+            }
+            let (times, [bare, copying, _, ours]) =
+                (best.map(|time| format!("{time:.1} µs")).join(" | "), best);
+            println!("| {name}, {bytes} bytes | {times} | {:.2} | {:.1} µs |", ours / bare, ours - copying);
         }
-        println!(
-            "| {bytes} bytes | {bare:.1} µs | {copying:.1} µs | {ours:.1} µs | {:.1}, {:.1} |",
-            ours / bare,
-            ours / copying
-        );
     }
+    drop(server.stdin.take());
+    server.wait()?;
     println!("\n| Streamed 1 KB items | Keys | Peak MB | µs each |\n|---|---|---|---|");
     for (entries, keys) in [(1_000_000, 1_000_000), (10_000_000, 10_000_000), (100_000, 1), (1_000_000, 1)] {
         // A process of its own, so that the peak is this run's.
@@ -60,21 +83,79 @@ pub fn print_stream(entries: usize, keys: usize) -> Result<()> {
     Ok(())
 }
 
-fn micros_per_entry(
-    bytes: usize,
-    write: impl AsyncFn(&Client, Vec<WriteRequest>) -> Result<()>,
-) -> Result<f64> {
-    let items = (0..BULK).map(|index| item(index, bytes)).collect();
-    let began = Instant::now();
-    simulate(async { write(&client(), items).await })?;
-    Ok(began.elapsed().as_secs_f64() * 1e6 / BULK as f64)
+/// This thread's processor time, which leaves out waiting for the server.
+pub fn micros_per_entry(way: Way, entries: usize, bytes: usize, server: Option<&str>) -> Result<f64> {
+    let items: Vec<WriteRequest> = (0..entries).map(|index| item(index, bytes)).collect();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(async {
+        let client = server.map_or_else(client, socket_client);
+        let began = thread_nanos()?;
+        match way {
+            Way::Nothing => drop(items),
+            Way::Bare => in_batches(items, |batch| send(&client, batch)).await?,
+            Way::Copying => in_batches(items, async |batch| send(&client, batch.clone()).await).await?,
+            Way::Backon => {
+                in_batches(items, async |batch| {
+                    (|| send(&client, batch.clone())).retry(ExponentialBuilder::new()).await
+                })
+                .await?
+            }
+            Way::Relent => drop(writer(&client).write_all(items).await?),
+        }
+        Ok((thread_nanos()? - began) / 1e3 / entries as f64)
+    })
 }
 
-/// With no look at the replies.
-async fn write_bare(client: &Client, items: impl Iterator<Item = WriteRequest>) -> Result<()> {
-    let send =
-        |batch| async { client.batch_write_item().request_items("table", batch).send().await.map(drop) };
-    Ok(stream::iter(items).chunks(25).map(Ok).try_for_each_concurrent(16, send).await?)
+fn thread_nanos() -> Result<f64> {
+    // The kernel brings the figure up to date when the thread gives way.
+    std::thread::yield_now();
+    let stats =
+        std::fs::read_to_string("/proc/thread-self/schedstat").context("time is read from Linux's /proc")?;
+    Ok(stats.split(' ').next().unwrap_or_default().parse()?)
+}
+
+async fn in_batches<F: Future<Output = Result<()>>>(
+    items: Vec<WriteRequest>,
+    send: impl Fn(Vec<WriteRequest>) -> F,
+) -> Result<()> {
+    stream::iter(items).chunks(25).map(Ok).try_for_each_concurrent(16, send).await
+}
+
+async fn send(client: &Client, batch: Vec<WriteRequest>) -> Result<()> {
+    client.batch_write_item().request_items("table", batch).send().await?;
+    Ok(())
+}
+
+/// Prints its loopback address, and answers until its input is closed.
+pub fn serve() -> Result<()> {
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    println!("http://{}", listener.local_addr()?);
+    std::thread::spawn(move || {
+        listener.incoming().flatten().for_each(|socket| drop(std::thread::spawn(|| answer(socket))))
+    });
+    Ok(std::io::stdin().read_to_end(&mut Vec::new()).map(drop)?)
+}
+
+fn answer(socket: TcpStream) -> Result<()> {
+    let reply = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{ACCEPTED}", ACCEPTED.len());
+    let (mut reader, mut line, mut length) = (BufReader::with_capacity(1 << 16, &socket), String::new(), 0);
+    while reader.read_line(&mut line)? > 0 {
+        if let Some(value) = line.strip_prefix("content-length:") {
+            length = value.trim().parse()?;
+        } else if line == "\r\n" {
+            std::io::copy(&mut reader.by_ref().take(length), &mut std::io::sink())?;
+            (&socket).write_all(reply.as_bytes())?;
+        }
+        line.clear();
+    }
+    Ok(())
+}
+
+fn socket_client(address: &str) -> Client {
+    let transport = aws_smithy_http_client::Builder::new().build_http();
+    Client::new(
+        &Wire::scripted().sdk_config().into_builder().http_client(transport).endpoint_url(address).build(),
+    )
 }
 
 fn writer(client: &Client) -> Writer {
@@ -99,6 +180,6 @@ struct AcceptsAll;
 impl HttpConnector for AcceptsAll {
     fn call(&self, _: HttpRequest) -> HttpConnectorFuture {
         let status = 200.try_into().expect("200 is a status");
-        HttpConnectorFuture::ready(Ok(HttpResponse::new(status, r#"{"UnprocessedItems":{}}"#.into())))
+        HttpConnectorFuture::ready(Ok(HttpResponse::new(status, ACCEPTED.into())))
     }
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use aws_sdk_dynamodb::types::AttributeValue;
+use aws_sdk_dynamodb::types::{AttributeValue, WriteRequest};
+use aws_sdk_kinesis::types::PutRecordsRequestEntry;
 use futures_util::future::join_all;
 use relent_testkit::{DynamoDb, Fault, Faults, Kinesis, Request, Wire};
 use tokio::time::{Instant, sleep};
 
 use crate::scenario::{Noise, Scenario, Service};
-use crate::senders::Sender;
+use crate::senders::{Batches, Sender};
 
 #[derive(Debug)]
 pub struct Measured {
@@ -20,24 +21,37 @@ pub struct Measured {
     pub requests: Vec<Request>,
 }
 
+impl Measured {
+    /// `times` has each writer's seconds.
+    pub fn new(times: &[f64], requests: Vec<Request>, entries: usize) -> Self {
+        let seconds = times.iter().copied().fold(0.0, f64::max);
+        Self {
+            seconds,
+            sends_per_entry: requests.iter().map(Request::entry_count).sum::<usize>() as f64 / entries as f64,
+            failed: entries - requests.iter().map(|request| request.applied().len()).sum::<usize>(),
+            fairness: times.iter().copied().fold(seconds, f64::min) / seconds,
+            requests,
+        }
+    }
+}
+
 pub fn measure(scenario: &Scenario, sender: Sender) -> Measured {
-    // The SDK draws its jitter from here.
-    fastrand::seed(scenario.seed);
     let (times, requests) = crate::simulate(async {
         match scenario.service {
             Service::Table { units, then } => on_table(scenario, sender, units, then).await,
             Service::Stream { shards, taken } => on_stream(scenario, sender, shards, taken).await,
         }
     });
-    let seconds = times.iter().copied().fold(0.0, f64::max);
-    Measured {
-        seconds,
-        sends_per_entry: requests.iter().map(Request::entry_count).sum::<usize>() as f64
-            / scenario.entries as f64,
-        failed: scenario.entries - requests.iter().map(|request| request.applied().len()).sum::<usize>(),
-        fairness: times.iter().copied().fold(seconds, f64::min) / seconds,
-        requests,
-    }
+    Measured::new(&times, requests, scenario.entries)
+}
+
+pub fn item(key: &str, index: usize, payload: &str) -> WriteRequest {
+    let values = [key.to_owned(), index.to_string(), payload.to_owned()].map(AttributeValue::S);
+    relent_dynamodb::put(["pk", "sk", "v"].into_iter().zip(values))
+}
+
+pub fn record(key: &str, payload: &str) -> PutRecordsRequestEntry {
+    relent_kinesis::record(key, payload)
 }
 
 async fn on_table(
@@ -56,14 +70,10 @@ async fn on_table(
             service.set_write_capacity("table", units);
         });
     }
-    let payload = AttributeValue::S(scenario.payload());
-    let item = |(index, key): (usize, String)| {
-        let keys = [("pk", AttributeValue::S(key)), ("sk", AttributeValue::N(index.to_string()))];
-        relent_dynamodb::put(keys.into_iter().chain([("v", payload.clone())]))
-    };
-    let write = async |entries: Vec<_>, seed: u64| {
-        sender.write(&aws_sdk_dynamodb::Client::new(&service.wire().sdk_config()), entries, seed).await;
-    };
+    let payload = scenario.payload();
+    let item = |(index, key): (usize, String)| item(&key, index, &payload);
+    let write =
+        async |entries: Vec<_>, seed: u64| sender.write(service.wire(), entries, Batches::OneRun, seed).await;
     run_writers(scenario, service.wire(), "BatchWriteItem", item, write).await
 }
 
@@ -80,10 +90,9 @@ async fn on_stream(scenario: &Scenario, sender: Sender, shards: u32, taken: u32)
         });
     }
     let payload = scenario.payload();
-    let record = |(_, key): (usize, String)| relent_kinesis::record(key, payload.clone());
-    let put = async |entries: Vec<_>, seed: u64| {
-        sender.put(&aws_sdk_kinesis::Client::new(&service.wire().sdk_config()), entries, seed).await;
-    };
+    let record = |(_, key): (usize, String)| record(&key, &payload);
+    let put =
+        async |entries: Vec<_>, seed: u64| sender.put(service.wire(), entries, Batches::OneRun, seed).await;
     run_writers(scenario, service.wire(), "PutRecords", record, put).await
 }
 

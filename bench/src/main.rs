@@ -1,6 +1,7 @@
 //! Prints the tables of docs/performance.md, and draws its plot.
 
 mod cost;
+mod distribution;
 mod plot;
 
 use std::path::Path;
@@ -21,7 +22,9 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Part {
-    /// Time and sends, in virtual time
+    /// Time and sends under generated conditions, in virtual time
+    Generated(distribution::Options),
+    /// The same for fixed scenarios
     Pacing(Pacing),
     /// Redraws docs/pacing.svg
     Plot,
@@ -29,6 +32,10 @@ enum Part {
     Bedrock,
     /// Processor time and memory
     Cost,
+    /// Sends items once on the instant transport, for counting instructions under valgrind
+    Once { way: cost::Way, entries: usize, bytes: usize },
+    #[command(hide = true)]
+    Serve,
     #[command(hide = true)]
     Stream { entries: usize, keys: usize },
 }
@@ -55,9 +62,14 @@ fn main() -> Result<()> {
     let plot = || plot::draw(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/pacing.svg"));
     match Arguments::parse().part {
         Some(Part::Pacing(options)) => pacing(&options),
+        Some(Part::Generated(options)) => distribution::print(&distribution::measure(&options), &options),
         Some(Part::Plot) => plot()?,
         Some(Part::Bedrock) => bedrock(),
         Some(Part::Cost) => cost::print()?,
+        Some(Part::Once { way, entries, bytes }) => {
+            println!("{:.2} µs", cost::micros_per_entry(way, entries, bytes, None)?)
+        }
+        Some(Part::Serve) => cost::serve()?,
         Some(Part::Stream { entries, keys }) => cost::print_stream(entries, keys)?,
         None => {
             pacing(&Pacing { filter: String::new(), scale: 1.0, seed: 1, alone: false, timeline: false });

@@ -1,13 +1,18 @@
 //! relent, and the loop that people write with backon.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use aws_sdk_dynamodb::config::interceptors::FinalizerInterceptorContextRef;
+use aws_sdk_dynamodb::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_dynamodb::error::BoxError;
 use aws_sdk_dynamodb::types::WriteRequest;
 use aws_sdk_kinesis::types::PutRecordsRequestEntry;
 use backon::{ExponentialBuilder, Retryable};
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use relent::Policy;
+use relent_testkit::Wire;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Sender {
@@ -16,29 +21,77 @@ pub enum Sender {
     Backon(usize),
 }
 
+/// How one writer's entries reach it.
+#[derive(Debug, Clone, Copy)]
+pub enum Batches {
+    OneRun,
+    /// So many to a run. A loop sends each of these as a request.
+    Small {
+        entries: usize,
+        at_a_time: usize,
+    },
+}
+
+impl Batches {
+    async fn run_each<T, F: Future>(self, entries: Vec<T>, run: impl Fn(Vec<T>) -> F) {
+        let Self::Small { entries: size, at_a_time } = self else { return drop(run(entries).await) };
+        stream::iter(entries)
+            .chunks(size)
+            .for_each_concurrent(at_a_time, |entries| run(entries).map(drop))
+            .await;
+    }
+
+    fn request_size(self, full: usize) -> usize {
+        if let Self::Small { entries, .. } = self { entries.min(full) } else { full }
+    }
+}
+
+/// Makes the SDK's jitter depend on the seed alone.
+///
+/// The SDK draws it from a thread-wide generator, and also draws an id from there for each call's span, but only if
+/// the span is built. That depends on whether anything in the build turns on tracing's `log` feature, as sqlx does.
+#[derive(Debug)]
+struct SeededJitter(AtomicU64);
+
+impl Intercept for SeededJitter {
+    fn name(&self) -> &'static str {
+        "seeded jitter"
+    }
+
+    fn read_after_attempt(
+        &self,
+        _: &FinalizerInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        fastrand::seed(self.0.fetch_add(0x9e37_79b9_7f4a_7c15, Ordering::Relaxed));
+        Ok(())
+    }
+}
+
 impl Sender {
-    pub async fn write(self, client: &aws_sdk_dynamodb::Client, requests: Vec<WriteRequest>, seed: u64) {
+    pub async fn write(self, wire: &Wire, requests: Vec<WriteRequest>, batches: Batches, seed: u64) {
+        let config = aws_sdk_dynamodb::config::Builder::from(&wire.sdk_config())
+            .interceptor(SeededJitter(seed.into()));
+        let client = aws_sdk_dynamodb::Client::from_conf(config.build());
         let Self::Backon(width) = self else {
-            let writer = relent_dynamodb::Writer::new(client, "table").policy(seeded(seed));
-            return drop(writer.write_all(requests).await);
+            let writer = relent_dynamodb::Writer::new(&client, "table").policy(seeded(seed));
+            return batches.run_each(requests, |requests| writer.write_all(requests)).await;
         };
         let send = async |batch: Vec<WriteRequest>| {
             let reply = client.batch_write_item().request_items("table", batch).send().await.ok()?;
             Some(reply.unprocessed_items?.remove("table").unwrap_or_default())
         };
-        with_backon(requests.chunks(25), width, seed, send).await;
+        with_backon(requests.chunks(batches.request_size(25)), width, seed, send).await;
     }
 
-    pub async fn put(
-        self,
-        client: &aws_sdk_kinesis::Client,
-        records: Vec<PutRecordsRequestEntry>,
-        seed: u64,
-    ) {
+    pub async fn put(self, wire: &Wire, records: Vec<PutRecordsRequestEntry>, batches: Batches, seed: u64) {
+        let config =
+            aws_sdk_kinesis::config::Builder::from(&wire.sdk_config()).interceptor(SeededJitter(seed.into()));
+        let client = aws_sdk_kinesis::Client::from_conf(config.build());
         let Self::Backon(width) = self else {
-            return drop(
-                relent_kinesis::Writer::new(client, "stream").policy(seeded(seed)).put_all(records).await,
-            );
+            let writer = relent_kinesis::Writer::new(&client, "stream").policy(seeded(seed));
+            return batches.run_each(records, |records| writer.put_all(records)).await;
         };
         let send = async |batch: Vec<PutRecordsRequestEntry>| {
             let request = client.put_records().stream_name("stream").set_records(Some(batch.clone()));
@@ -48,7 +101,7 @@ impl Sender {
             )
         };
         let fitting = (10 << 20) / records.first().map_or(1, |record| record.data.as_ref().len() + 40);
-        with_backon(records.chunks(fitting.min(500)), width, seed, send).await;
+        with_backon(records.chunks(batches.request_size(fitting.min(500))), width, seed, send).await;
     }
 }
 

@@ -13,6 +13,8 @@ use crate::{Incomplete, Order, Report, Stored, StreamItem};
 
 /// Puts any number of records on `stream`, a name or an ARN, with the defaults of [`Writer`].
 ///
+/// Calls that overlap in time, on clones of one client and for one stream, share its shards and rates, and take turns.
+///
 /// # Errors
 ///
 /// [`Incomplete`], if any record failed. It hands each of them back.
@@ -21,7 +23,13 @@ pub fn put_all_with_backoff(
     stream: impl Into<String>,
     records: impl IntoIterator<Item = PutRecordsRequestEntry>,
 ) -> BoxFuture<'static, Result<Report, Incomplete<PutRecordsRequestEntry>>> {
-    Writer::new(client, stream).put_all(records)
+    let stream = stream.into();
+    relent::internal::write_all_shared(
+        client.config(),
+        &stream,
+        PutRecords::new(client, stream.as_str().into()),
+        records,
+    )
 }
 
 /// Puts records at the rate that each shard accepts, and sends again only those that failed.

@@ -7,22 +7,26 @@
 //! [`DynamoDb`], or [to a real server](Wire::around).
 
 mod bedrock;
-mod capacity;
+mod bucket;
+mod conditions;
 mod config;
 mod dynamodb;
 mod fault;
 mod format;
 mod injector;
 mod kinesis;
+mod limiter;
 mod observe;
 mod reply;
 mod request;
 mod wire;
 
 pub use bedrock::Bedrock;
+pub use conditions::{Conditions, Senders};
 pub use dynamodb::DynamoDb;
 pub use fault::{Fault, Faults};
 pub use kinesis::{Kinesis, Record};
+pub use limiter::{Capacity, Limiter};
 pub use observe::Observed;
 pub use request::Request;
 pub use wire::Wire;

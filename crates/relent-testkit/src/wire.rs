@@ -14,11 +14,15 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::client::runtime_components::RuntimeComponents;
 use aws_smithy_runtime_api::shared::IntoShared;
 use aws_smithy_types::byte_stream::ByteStream;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::format::capacity_used;
 use crate::injector::Injector;
 use crate::reply::{Handled, Reply, unsupported};
-use crate::{Fault, Faults, Request, lock};
+use crate::request::Protocol;
+use crate::{Fault, Faults, Limiter, Request, lock};
 
 pub(crate) trait Simulator: Send {
     /// Applies the request, less the entries that its fault withholds.
@@ -46,6 +50,9 @@ struct State {
     log: Vec<Request>,
     round_trip: Duration,
     keep_data: bool,
+    limiters: HashMap<String, Limiter>,
+    /// The share of requests that is slow, and by what factor.
+    slow_tail: Option<(f64, f64, Xoshiro256PlusPlus)>,
 }
 
 impl Wire {
@@ -83,6 +90,17 @@ impl Wire {
         lock(&self.state).round_trip = round_trip;
     }
 
+    /// Makes a random `share` of the replies take `factor` times the round trip.
+    pub fn set_slow_tail(&self, share: f64, factor: f64, seed: u64) {
+        lock(&self.state).slow_tail =
+            Some((share, factor.clamp(1.0, 1e6), Xoshiro256PlusPlus::seed_from_u64(seed)));
+    }
+
+    /// Throttles one [operation](Request::operation) as its requests arrive, after any fault that is injected.
+    pub fn limit(&self, operation: &str, limiter: Limiter) {
+        lock(&self.state).limiters.insert(operation.to_owned(), limiter);
+    }
+
     /// With `false`, the log keeps no bodies and a simulator stores nothing, for long runs.
     pub fn keep_data(&self, keep: bool) {
         lock(&self.state).keep_data = keep;
@@ -95,8 +113,42 @@ impl Wire {
     }
 
     fn leading_to(far_end: FarEnd, round_trip: Duration) -> Self {
-        let state = State { log: Vec::new(), round_trip, keep_data: true };
+        let state =
+            State { log: Vec::new(), round_trip, keep_data: true, limiters: HashMap::new(), slow_tail: None };
         Self { far_end, began: Instant::now(), faults: Arc::default(), state: Arc::new(Mutex::new(state)) }
+    }
+
+    /// Adds what the operation's limiter throttles to the request's fault.
+    fn apply_limits(&self, request: &mut Request, logged_at: usize) {
+        let State { limiters, log, .. } = &mut *lock(&self.state);
+        let (Some(limiter), Fault::None | Fault::RefuseEntries(_)) =
+            (limiters.get_mut(request.operation()), &request.fault)
+        else {
+            return;
+        };
+        let used = capacity_used(request, &limiter.key_attribute);
+        let (passed, mut refused): (Vec<usize>, Vec<usize>) =
+            (0..used.len()).partition(|at| !request.fault.withholds(*at));
+        let throttled =
+            limiter.throttle(self.began.elapsed(), &passed.iter().map(|at| used[*at]).collect::<Vec<_>>());
+        if throttled.is_empty() {
+            return;
+        }
+        refused.extend(throttled.into_iter().map(|at| passed[at]));
+        refused.sort_unstable();
+        // DynamoDB answers with an error if it takes nothing.
+        let is_whole = refused.len() == used.len()
+            && (request.protocol == Protocol::DynamoDb || request.entry_count() == 0);
+        request.fault = if is_whole { Fault::Throttle } else { Fault::RefuseEntries(refused) };
+        log[logged_at].fault = request.fault.clone();
+    }
+
+    fn time_back(&self) -> Duration {
+        let State { round_trip, slow_tail, .. } = &mut *lock(&self.state);
+        let factor = slow_tail
+            .as_mut()
+            .and_then(|(share, factor, rng)| (rng.random::<f64>() < *share).then_some(*factor));
+        factor.map_or(*round_trip / 2, |factor| round_trip.mul_f64(factor - 0.5))
     }
 
     /// Logs the request with its fault, and returns its place in the log.
@@ -162,7 +214,7 @@ impl Connection {
     async fn exchange(
         self,
         http: HttpRequest,
-        request: Request,
+        mut request: Request,
         logged_at: usize,
     ) -> Result<HttpResponse, ConnectorError> {
         let broken = |kind: io::ErrorKind| Err(ConnectorError::io(Box::new(io::Error::from(kind))));
@@ -170,8 +222,10 @@ impl Connection {
         if let Some(body) = http.body().try_clone() {
             ByteStream::new(body).collect().await.map_err(|error| ConnectorError::io(error.into()))?;
         }
-        let one_way = lock(&self.wire.state).round_trip / 2;
-        wait(one_way).await;
+        let time_there = lock(&self.wire.state).round_trip / 2;
+        wait(time_there).await;
+        self.wire.apply_limits(&mut request, logged_at);
+        let time_back = self.wire.time_back();
         let reply = match request.fault.clone() {
             Fault::Throttle => Ok(Reply::throttle(request.protocol)),
             Fault::ServerError => Ok(Reply::error(request.protocol, 500, "InternalServerError")),
@@ -191,7 +245,7 @@ impl Connection {
             }
             _ => self.deliver(http, &request, logged_at).await,
         };
-        wait(one_way + reply.as_ref().map_or(Duration::ZERO, |reply| reply.delay)).await;
+        wait(time_back + reply.as_ref().map_or(Duration::ZERO, |reply| reply.delay)).await;
         reply?.into_http()
     }
 

@@ -49,6 +49,7 @@ pub mod internal {
         LookUps, ReadReply,
     };
     pub use crate::batch::producer::{NotStored, Producer, Receipt, SendError};
+    pub use crate::batch::shared::{SharedWriter, write_all_shared};
     pub use crate::batch::writer::Writer;
     pub use crate::retry::attempts::{Attempts, Failed};
     pub use crate::retry::bucket::Bucket;

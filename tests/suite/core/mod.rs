@@ -1,6 +1,7 @@
 mod breaker;
 mod jitter;
 mod outages;
+mod pacing;
 mod retry;
 mod sdk;
 mod telemetry;

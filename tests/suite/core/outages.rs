@@ -224,9 +224,14 @@ async fn an_explicit_after_sdk_or_a_client_without_retries_does_not_wait() {
 
 #[tokio::test(start_paused = true)]
 async fn server_errors_after_the_sdks_quota_is_empty_cost_no_entry() {
-    let run =
-        Service::Writes.run(40_000, Policy::default(), down(ms(120)..ms(180), &Fault::ServerError)).await;
-    assert!(run.requests.iter().filter(|request| *request.fault() == Fault::ServerError).count() > 100);
+    // With this round trip, the most calls are in flight when the errors begin.
+    let set_up = |wire: &Wire| {
+        wire.set_round_trip(ms(200));
+        down(ms(4_200)..ms(4_600), &Fault::ServerError)(wire)
+    };
+    let run = Service::Writes.run(40_000, Policy::default(), set_up).await;
+    let errors = run.requests.iter().filter(|request| *request.fault() == Fault::ServerError).count();
+    assert!(errors > 100, "{errors}");
     assert_eq!(run.applied(), 40_000);
 
     let (service, _) = dynamodb();

@@ -4,7 +4,7 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::error::ProvideErrorMetadata;
 use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes, ScalarAttributeType, WriteRequest};
 use relent_dynamodb::{Reader, Transaction, delete, transact_with_backoff, write_all_with_backoff};
-use relent_testkit::{DynamoDb, Fault, Faults, Wire};
+use relent_testkit::{Capacity, DynamoDb, Fault, Faults, Limiter, Wire};
 
 use super::transactions::create;
 use crate::support::*;
@@ -25,6 +25,7 @@ crate::conformance!(
     withheld_entries_are_really_not_written,
     ordered_writes_and_reads_survive_faults,
     an_invalid_item_fails_alone,
+    a_limiter_keeps_what_it_throttles_from_the_table,
     transactions_are_idempotent_and_conditional,
 );
 
@@ -120,4 +121,14 @@ async fn transactions_are_idempotent_and_conditional(wire: Wire, client: Client)
     let error = transact_with_backoff(&client, [create(&table, "b"), create(&table, "a")]).await.unwrap_err();
     assert_eq!(error.failed_condition(), Some(1));
     assert_eq!(scan(&client, &table).await, [key("a")]);
+}
+
+async fn a_limiter_keeps_what_it_throttles_from_the_table(wire: Wire, client: Client) {
+    let table = string_table(&client).await;
+    wire.limit("BatchWriteItem", Limiter::new().total(Capacity::bucket(0.01, secs(1_000))));
+    let reply = client.batch_write_item().request_items(&table, puts(25)).send().await.unwrap();
+    assert_eq!(
+        (reply.unprocessed_items().unwrap()[&table].len(), scan(&client, &table).await.len()),
+        (15, 10)
+    );
 }

@@ -125,7 +125,7 @@ async fn the_servers_guidance_is_a_lower_bound_on_the_wait() {
 #[tokio::test(start_paused = true)]
 async fn a_budget_bounds_our_retries_and_the_sdks_together() {
     let (service, client) = dynamodb();
-    let faults = Faults::script([Fault::RefuseEntries(vec![0, 1])]).or(Faults::always(Fault::Throttle));
+    let faults = Faults::script([Fault::RefuseEntries(vec![0])]).or(Faults::always(Fault::Throttle));
     service.wire().inject(WRITE, faults);
     let budget = Budget::new(3);
     let incomplete =
@@ -138,16 +138,20 @@ async fn a_budget_bounds_our_retries_and_the_sdks_together() {
 async fn cancellation_lets_what_is_in_flight_settle_and_sends_no_more() {
     let (service, client) = dynamodb();
     service.wire().set_round_trip(ms(100));
-    service.wire().inject(WRITE, Faults::script([Fault::None, Fault::ServerError]));
+    service.wire().inject(WRITE, Faults::script([Fault::None, Fault::None, Fault::ServerError]));
     let signal = CancellationToken::new();
     let writer = Writer::new(&client, "table").key("pk", None).cancel_on(signal.clone());
     let run = tokio::spawn(writer.write_all(puts(500)));
-    tokio::time::sleep(ms(50)).await;
+    // The third round trip has two requests, of which one fails.
+    tokio::time::sleep(ms(250)).await;
     signal.cancel();
     let incomplete = run.await.unwrap().unwrap_err();
     assert_eq!(incomplete.stop_reason(), Some(StopReason::Cancelled));
-    assert_eq!((service.wire().requests(WRITE).len(), incomplete.report().succeeded()), (2, 25));
-    assert_eq!(incomplete.failures().iter().filter(|failure| failure.cause() == Cause::NotSent).count(), 450);
+    let sizes: Vec<usize> =
+        service.wire().requests(WRITE).iter().map(|request| request.entry_count()).collect();
+    assert_eq!((sizes.len(), incomplete.report().succeeded()), (4, (sizes[0] + sizes[1] + sizes[3]) as u64));
+    let unsent = incomplete.failures().iter().filter(|failure| failure.cause() == Cause::NotSent);
+    assert_eq!(unsent.count(), 500 - sizes.iter().sum::<usize>());
 }
 
 #[tokio::test(start_paused = true)]

@@ -42,9 +42,10 @@ async fn a_hot_key_is_named_by_the_accessor_alone_and_holds_up_no_other() {
 #[tokio::test(start_paused = true)]
 async fn a_full_table_is_named_by_the_services_reason_and_its_rate_is_remembered() {
     let (service, client) = dynamodb();
-    service.set_write_capacity("table", 200);
+    // Only a call that is throttled whole carries a reason, and a small table has some.
+    service.set_write_capacity("table", 20);
     let writer = Writer::new(&client, "table").policy(attempts(20));
-    let first = writer.write_all(puts(2_000)).await.unwrap();
+    let first = writer.write_all(puts(400)).await.unwrap();
     let advice = first.advice().unwrap();
     assert_eq!(
         (advice.hot_key(), advice.throttling_reason()),

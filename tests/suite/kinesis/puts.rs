@@ -115,8 +115,8 @@ async fn kms_throttling_is_retried_though_the_sdk_does_not() {
     let arn = "arn:aws:kinesis:us-east-1:000000000000:stream/stream";
     let config = client.config().to_builder().region(aws_config::Region::new("us-east-1")).build();
     let report =
-        put_all_with_backoff(&aws_sdk_kinesis::Client::from_conf(config), arn, records(2, 2)).await.unwrap();
-    assert_eq!((report.requests(), report.sdk_retries(), report.throttled()), (2, 0, 2));
+        put_all_with_backoff(&aws_sdk_kinesis::Client::from_conf(config), arn, records(1, 1)).await.unwrap();
+    assert_eq!((report.requests(), report.sdk_retries(), report.throttled()), (2, 0, 1));
     assert_eq!(service.wire().requests(PUT)[1].body()["StreamARN"], arn);
 }
 

@@ -9,6 +9,9 @@ const MAX_ITEM_BYTES: usize = 400 * 1024;
 const MAX_DEPTH: usize = 64;
 /// Enough for the JSON around one name or value, such as `{"BOOL":false},`.
 const PUNCTUATION: usize = 16;
+/// The least that an allocator hands out.
+const ALLOCATION: usize = 32;
+const SMALL_ITEM: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Size {
@@ -18,6 +21,8 @@ pub(crate) struct Size {
     approximate: usize,
     /// An upper bound on its JSON.
     pub(crate) wire: usize,
+    /// Its maps, lists and allocations, without the text in them.
+    overhead: usize,
 }
 
 impl Size {
@@ -33,10 +38,21 @@ impl Size {
     }
 
     pub(crate) fn write_units(&self) -> f64 {
-        (self.exact + self.approximate).div_ceil(1024).max(1) as f64
+        self.stored().div_ceil(1024).max(1) as f64
+    }
+
+    pub(crate) fn stored(&self) -> usize {
+        self.exact + self.approximate
+    }
+
+    /// What it takes on the heap, less what the smallest items take: the limit on their number bounds that.
+    pub(crate) fn memory(&self) -> usize {
+        (self.exact + self.overhead).saturating_sub(SMALL_ITEM)
     }
 
     fn add_map(&mut self, map: &Item, depth: usize) -> Result<(), &'static str> {
+        // A hash table keeps an eighth of its places free, and a byte of control for each.
+        self.overhead += ALLOCATION + map.capacity() * (size_of::<(String, AttributeValue)>() + 1) * 4 / 3;
         map.iter().try_for_each(|(name, value)| {
             self.add_text(name);
             self.add_value(value, depth)
@@ -62,6 +78,7 @@ impl Size {
             }
             AttributeValue::L(list) => {
                 self.approximate += 3 + list.len();
+                self.overhead += ALLOCATION + list.capacity() * size_of::<AttributeValue>();
                 list.iter().try_for_each(|value| self.add_value(value, depth + 1))?;
             }
             _ => return Err("the item holds a value of a type that this SDK cannot send"),
@@ -70,7 +87,7 @@ impl Size {
     }
 
     fn add_text(&mut self, text: &str) {
-        self.exact += text.len();
+        (self.exact, self.overhead) = (self.exact + text.len(), self.overhead + ALLOCATION);
         // Summing in bytes lets the compiler use its widest vectors.
         let is_escaped = |byte: &u8| u8::from((*byte < 0x20) | (*byte == b'"') | (*byte == b'\\'));
         let count = |chunk: &[u8]| usize::from(chunk.iter().map(is_escaped).sum::<u8>());
@@ -79,11 +96,11 @@ impl Size {
 
     fn add_number(&mut self, text: &str) {
         self.approximate += text.len().min(38).div_ceil(2) + 1;
-        self.wire += text.len() + 4;
+        (self.wire, self.overhead) = (self.wire + text.len() + 4, self.overhead + ALLOCATION);
     }
 
     fn add_binary(&mut self, bytes: &[u8]) {
-        self.exact += bytes.len();
+        (self.exact, self.overhead) = (self.exact + bytes.len(), self.overhead + ALLOCATION);
         self.wire += bytes.len().div_ceil(3) * 4 + 4;
     }
 }

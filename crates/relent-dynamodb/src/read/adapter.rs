@@ -6,8 +6,8 @@ use std::sync::Arc;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::operation::batch_get_item::{BatchGetItemError, BatchGetItemOutput};
 use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnConsumedCapacity};
-use relent::InvalidSetting;
-use relent::internal::{Attempt, BatchApi, BatchError, BatchResult, EntryInfo, Limits};
+use relent::internal::{Attempt, BatchApi, BatchError, BatchResult, Blame, EntryInfo, Limits};
+use relent::{Class, InvalidSetting};
 use relent_sdk::internal::{batch_error, interceptor};
 
 use super::projection::Projection;
@@ -16,6 +16,9 @@ use crate::item::size::Size;
 use crate::item::{Item, canonical};
 use crate::reply::{VALIDATION, add_consumed_capacity, match_unprocessed, throttling_reason};
 use crate::table::check_name;
+
+/// A reply holds 16 MB. One this large may have had no room for another item of 400 KB.
+const FULL_REPLY: usize = 15_500_000;
 
 #[derive(Clone)]
 pub(super) struct BatchGet {
@@ -31,7 +34,7 @@ impl BatchApi for BatchGet {
     type Output = Option<Item>;
 
     fn limits(&self) -> Limits {
-        Limits::new("BatchGetItem", 100).max_bytes(15_950_000).read_only().rate_hints(200.0, 3_000.0)
+        Limits::new("BatchGetItem", 100).max_bytes(15_950_000).read_only().rate_hints(100.0, 3_000.0)
     }
 
     fn describe(&self, key: &Item, info: &mut EntryInfo) -> Result<(), BatchError> {
@@ -65,14 +68,37 @@ impl BatchApi for BatchGet {
 }
 
 impl BatchGet {
+    pub(super) fn new(client: &Client, table: &str) -> Self {
+        Self {
+            client: client.clone(),
+            table: table.into(),
+            consistent: false,
+            projection: None,
+            consumed_capacity: false,
+        }
+    }
+
     fn read_reply(&self, keys: &[Item], reply: BatchGetItemOutput) -> BatchResult<Option<Item>> {
         let sent: Vec<Vec<u8>> = keys.iter().map(canonical::of_item).collect();
         let unprocessed = reply.unprocessed_keys.iter().flatten().flat_map(|(_, table)| table.keys());
-        let results =
+        let mut results =
             match_unprocessed(sent.iter().cloned(), unprocessed.map(canonical::of_item), "UnprocessedKeys")?;
         // Without this part of the reply, every key would pass for absent.
         if reply.responses.is_none() && results.iter().any(Result::is_ok) {
             return Err(BatchError::in_doubt("the reply has no Responses"));
+        }
+        let items = || reply.responses.iter().flat_map(HashMap::values).flatten();
+        let is_full = || {
+            items().filter_map(|item| Size::of(item).ok()).map(|size| size.stored()).sum::<usize>()
+                >= FULL_REPLY
+        };
+        if results.iter().any(Result::is_err) && is_full() {
+            let left_out =
+                BatchError::new(Class::Transient).with_blame(Blame::ReplySize).with_code("UnprocessedKeys");
+            results
+                .iter_mut()
+                .filter(|result| result.is_err())
+                .for_each(|result| *result = Err(left_out.clone()));
         }
         let mut found: HashMap<Vec<u8>, Item> = HashMap::new();
         for mut item in reply.responses.into_iter().flat_map(HashMap::into_values).flatten() {

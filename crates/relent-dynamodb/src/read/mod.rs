@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use aws_sdk_dynamodb::Client;
 use futures_util::future::BoxFuture;
-use relent::internal::{Writer, lock};
+use relent::internal::{SharedWriter, Writer, lock};
 
 use self::adapter::BatchGet;
 use self::projection::Projection;
@@ -17,6 +17,8 @@ pub use self::results::{IncompleteReads, Lookup, Reads};
 use crate::Item;
 
 /// Reads any number of keys from `table`, a name or an ARN, with the defaults of [`Reader`].
+///
+/// Calls that overlap in time, on clones of one client and for one table, share its rate, and take turns.
 ///
 /// # Errors
 ///
@@ -26,7 +28,10 @@ pub fn get_all_with_backoff(
     table: impl Into<String>,
     keys: impl IntoIterator<Item = Item>,
 ) -> BoxFuture<'static, Result<Reads, IncompleteReads>> {
-    Reader::new(client, table).get_all(keys)
+    let table = table.into();
+    let shared = SharedWriter::get(client.config(), &table, BatchGet::new(client, &table));
+    let run = Reader { inner: shared.writer().clone() }.get_all(keys);
+    shared.during(run)
 }
 
 /// Reads batches at the rate that the table accepts, and asks again only for the unprocessed keys.
@@ -41,16 +46,7 @@ pub struct Reader {
 impl Reader {
     /// A reader for one table, by name or ARN.
     pub fn new(client: &Client, table: impl Into<String>) -> Self {
-        let (client, table) = (client.clone(), table.into().into());
-        Self {
-            inner: Writer::new(BatchGet {
-                client,
-                table,
-                consistent: false,
-                projection: None,
-                consumed_capacity: false,
-            }),
-        }
+        Self { inner: Writer::new(BatchGet::new(client, &table.into())) }
     }
 
     /// Reads all of `keys`, which it collects at once. A key may come more than once.

@@ -66,7 +66,7 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
     fn limits(&self) -> Limits {
         // 16 MB, less room for the tables' names.
         let limits = Limits::new("BatchWriteItem", 25).max_bytes(15_950_000);
-        limits.idempotent(true).invalid_is_final().rate_hints(50.0, 1_000.0)
+        limits.idempotent(true).invalid_is_final().rate_hints(25.0, 1_000.0)
     }
 
     fn describe(&self, entry: &T, info: &mut EntryInfo) -> Result<(), BatchError> {
@@ -75,7 +75,7 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
         let describe = |info: &mut EntryInfo| {
             let item = attributes(request).ok_or("a request must be either a put or a delete")?;
             let size = Size::of(item)?;
-            info.bytes(size.wire).cost(size.write_units());
+            info.bytes(size.wire).memory(size.memory()).cost(size.write_units());
             size.check()?;
             self.tables.describe_key(table, item, request.delete_request.is_some(), info)
         };

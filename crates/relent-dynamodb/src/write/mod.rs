@@ -19,6 +19,8 @@ use crate::{Incomplete, Report, StreamItem};
 
 /// Writes any number of puts and deletes to `table`, a name or an ARN, with the defaults of [`Writer`].
 ///
+/// Calls that overlap in time, on clones of one client and for one table, share its key and its rate, and take turns.
+///
 /// # Errors
 ///
 /// [`Incomplete`], if any entry failed. It hands each of them back.
@@ -27,7 +29,9 @@ pub fn write_all_with_backoff(
     table: impl Into<String>,
     requests: impl IntoIterator<Item = WriteRequest>,
 ) -> BoxFuture<'static, Result<Report, Incomplete<WriteRequest>>> {
-    Writer::new(client, table).write_all(requests)
+    let table = table.into();
+    let api = BatchWrite::new(client, Some(table.as_str().into()));
+    relent::internal::write_all_shared(client.config(), &table, api, requests)
 }
 
 /// Writes batches at the rate that the table accepts, and sends again only what comes back.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::capacity::Capacity;
+use crate::bucket::Bucket;
 use crate::reply::{Handled, Reply, unsupported, validate};
 use crate::wire::Simulator;
 use crate::{Request, Wire, list, lock, text};
@@ -30,7 +30,7 @@ pub struct Bedrock {
 #[derive(Debug, Default)]
 struct State {
     answers: HashMap<String, String>,
-    quotas: HashMap<String, Arc<Mutex<Capacity>>>,
+    quotas: HashMap<String, Arc<Mutex<Bucket>>>,
 }
 
 /// What a model says to one request.
@@ -61,7 +61,7 @@ impl Bedrock {
     /// Throttles the model by a bucket that holds a minute's tokens. A request takes its input and its
     /// `maxTokens` at the start, and gives back what it did not use at the end.
     pub fn set_token_quota(&self, id: &str, tokens_per_minute: u32) {
-        let quota = Capacity::with_burst(f64::from(tokens_per_minute) / 60.0, tokens_per_minute.into());
+        let quota = Bucket::with_burst(f64::from(tokens_per_minute) / 60.0, tokens_per_minute.into());
         lock(&self.state).quotas.insert(id.to_owned(), Arc::new(Mutex::new(quota)));
     }
 }

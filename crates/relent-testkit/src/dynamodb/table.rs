@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
-use crate::capacity::Capacity;
+use crate::bucket::Bucket;
 use crate::format::value::{item_size, key_text, normalised, value_size};
 use crate::reply::{Handled, unsupported, validate, validate_item};
 use crate::{fields, text};
@@ -20,8 +20,8 @@ pub(super) struct Table {
     pub(super) keys: Vec<(String, Option<String>)>,
     pub(super) items: BTreeMap<Key, Value>,
     pub(super) history: Vec<Value>,
-    capacity: Option<Capacity>,
-    partitions: HashMap<String, Capacity>,
+    capacity: Option<Bucket>,
+    partitions: HashMap<String, Bucket>,
 }
 
 /// A put or delete that has been checked.
@@ -47,7 +47,7 @@ impl Table {
     }
 
     pub(super) fn set_write_capacity(&mut self, per_second: f64) {
-        self.capacity.get_or_insert_with(|| Capacity::new(per_second)).change_to(per_second);
+        self.capacity.get_or_insert_with(|| Bucket::new(per_second)).change_to(per_second);
     }
 
     /// With `key_only`, there may be no other attribute.
@@ -95,7 +95,7 @@ impl Table {
             self.partitions.retain(|_, partition| !partition.has(PARTITION_UNITS));
         }
         let partition =
-            self.partitions.entry(write.key[0].clone()).or_insert_with(|| Capacity::new(PARTITION_UNITS));
+            self.partitions.entry(write.key[0].clone()).or_insert_with(|| Bucket::new(PARTITION_UNITS));
         if !table.has(write.units) {
             return Err("TableWriteProvisionedThroughputExceeded");
         }

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::Record;
-use crate::capacity::Capacity;
+use crate::bucket::Bucket;
 
 const MIB: usize = 1 << 20;
 
@@ -24,8 +24,8 @@ pub(super) struct Stream {
 pub(super) struct Shard {
     pub(super) id: String,
     pub(super) hash_keys: RangeInclusive<u128>,
-    records: Capacity,
-    bytes: Capacity,
+    records: Bucket,
+    bytes: Bucket,
 }
 
 impl Stream {
@@ -53,8 +53,8 @@ impl Stream {
             self.shards.push(Shard {
                 id: format!("shardId-{:012}", self.shards.len()),
                 hash_keys: number * width..=end,
-                records: Capacity::new(1_000.0),
-                bytes: Capacity::new(MIB as f64),
+                records: Bucket::new(1_000.0),
+                bytes: Bucket::new(MIB as f64),
             });
         }
     }

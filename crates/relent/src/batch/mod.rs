@@ -9,6 +9,7 @@ mod pacing;
 pub(crate) mod producer;
 mod report;
 mod settings;
+pub(crate) mod shared;
 pub(crate) mod writer;
 
 pub use input::StreamItem;

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::breaker::Permit;
-use super::call::Call;
+use super::call::{Call, CallKind};
 use super::decide::{Decider, Failing};
 use crate::{Cause, Class, Retry, RetryError, Verdict};
 
@@ -106,7 +106,7 @@ impl Attempts {
         Ok(Call::new(
             self.retry.clone(),
             self.retry.policy.max_attempts().saturating_sub(self.used).min(cap),
-            None,
+            CallKind::Single,
         ))
     }
 

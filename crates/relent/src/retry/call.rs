@@ -26,14 +26,14 @@ pub struct Call(Arc<Shared>);
 struct Shared {
     retry: Retry,
     allowance: u32,
-    /// Only batches have one. It hears of the client's own retries while they happen.
-    observer: Option<Box<dyn Fn(ClientEvent) + Send + Sync>>,
+    kind: CallKind,
     record: Mutex<CallRecord>,
 }
 
-pub(crate) enum ClientEvent {
-    Throttled,
-    Resent,
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CallKind {
+    Single,
+    Batch { client_retries_throttles: bool },
 }
 
 #[derive(Debug, Clone, Default)]
@@ -70,7 +70,7 @@ impl CallRecord {
 /// Why the client did not repeat a transmission that it would normally have repeated.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum ClientStop {
-    /// It used the allowance that it was given.
+    /// It used the allowance that it was given, or met a throttle that the run retries at its own pace.
     Capped,
     /// We forbade it, for a reason that binds us too.
     Vetoed(Cause),
@@ -79,12 +79,8 @@ pub(crate) enum ClientStop {
 }
 
 impl Call {
-    pub(crate) fn new(
-        retry: Retry,
-        allowance: u32,
-        observer: Option<Box<dyn Fn(ClientEvent) + Send + Sync>>,
-    ) -> Self {
-        Self(Arc::new(Shared { retry, allowance, observer, record: Mutex::default() }))
+    pub(crate) fn new(retry: Retry, allowance: u32, kind: CallKind) -> Self {
+        Self(Arc::new(Shared { retry, allowance, kind, record: Mutex::default() }))
     }
 
     /// The most transmissions that this call may make.
@@ -104,7 +100,7 @@ impl Call {
 
     /// The time limit of one transmission, given the client's own.
     pub fn attempt_timeout(&self, clients: Option<Duration>) -> Option<Duration> {
-        let fallback = self.0.observer.as_ref().map(|_| DEFAULT_ATTEMPT_TIMEOUT);
+        let fallback = (self.0.kind != CallKind::Single).then_some(DEFAULT_ATTEMPT_TIMEOUT);
         let limit = clients.into_iter().chain(self.0.retry.policy.attempt_timeout()).min().or(fallback);
         limit.filter(|limit| *limit < AS_GOOD_AS_NEVER)
     }
@@ -117,9 +113,6 @@ impl Call {
         record.failed_unsent = false;
         record.holds_budget = false;
         record.client_stop = None;
-        if record.transmissions > 1 {
-            self.tell(ClientEvent::Resent);
-        }
     }
 
     /// Counts attempts that leave no doubt, such as a transaction's before its commit.
@@ -190,10 +183,7 @@ impl Call {
             return;
         }
         record.doubts += u32::from(failure == Some(Class::MayHaveApplied));
-        if failure == Some(Class::Throttled) {
-            record.throttles += 1;
-            self.tell(ClientEvent::Throttled);
-        }
+        record.throttles += u32::from(failure == Some(Class::Throttled));
     }
 
     /// The service's word on which limit a transmission hit.
@@ -223,11 +213,13 @@ impl Call {
     pub fn may_retry(&self, attempts: u32) -> bool {
         let (retry, now) = (&self.0.retry, Instant::now());
         let mut record = lock(&self.0.record);
+        let is_ours_to_retry = record.last_failure == Some(Class::Throttled)
+            && self.0.kind == CallKind::Batch { client_retries_throttles: false };
         let refusal = if record.doubts > 0 && !retry.idempotent {
             Some(ClientStop::Vetoed(Cause::NotIdempotent))
         } else if attempts >= record.client_limit.unwrap_or(1) {
             Some(ClientStop::GaveUp(Cause::SdkGaveUp))
-        } else if attempts >= self.0.allowance {
+        } else if attempts >= self.0.allowance || is_ours_to_retry {
             Some(ClientStop::Capped)
         } else if let Some(cause) = retry.interruption(now) {
             Some(ClientStop::Vetoed(cause))
@@ -284,12 +276,6 @@ impl Call {
     pub fn is_transmitting(&self) -> bool {
         let record = lock(&self.0.record);
         record.transmitting || record.is_presumed
-    }
-
-    fn tell(&self, event: ClientEvent) {
-        if let Some(observer) = &self.0.observer {
-            observer(event);
-        }
     }
 }
 

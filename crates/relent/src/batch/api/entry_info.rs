@@ -1,6 +1,8 @@
 //! What the engine knows of one entry.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::LazyLock;
+
+use siphasher::sip128::SipHasher13;
 
 use super::{BatchError, Limits};
 
@@ -12,9 +14,9 @@ const MAX_COST: f64 = 1e9;
 #[derive(Default)]
 pub struct EntryInfo {
     pub(crate) bytes: usize,
+    pub(crate) memory: usize,
     pub(crate) cost: f64,
-    pub(crate) key_kind: KeyKind,
-    pub(crate) order_key: Vec<u8>,
+    pub(crate) order_key: OrderKey,
     pub(crate) capacity_key: String,
     /// Empty for none.
     pub(crate) shard: String,
@@ -22,19 +24,37 @@ pub struct EntryInfo {
     pub(crate) refusal: Option<BatchError>,
 }
 
-#[derive(Default, Clone, Copy, PartialEq)]
-pub(crate) enum KeyKind {
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OrderKey {
     #[default]
     Unordered,
-    Known,
+    /// A 128-bit hash with a secret key, so two keys share one neither by chance nor by design.
+    Known([u64; 2]),
+    /// Its order matters, and a look-up may reveal its key.
     AwaitsLookUp,
+    /// Its order matters, and it may share its key with any other entry.
     Unknown,
 }
+
+impl OrderKey {
+    pub(crate) fn is_missing(self) -> bool {
+        matches!(self, Self::AwaitsLookUp | Self::Unknown)
+    }
+}
+
+static KEY_HASHER: LazyLock<SipHasher13> = LazyLock::new(|| SipHasher13::new_with_key(&rand::random()));
 
 impl EntryInfo {
     /// The size that counts against [`Limits::max_bytes`] and a stream's buffer. Default: 0.
     pub fn bytes(&mut self, bytes: usize) -> &mut Self {
         self.bytes = bytes;
+        self
+    }
+
+    /// What the entry takes in memory, where that is far more than its [`bytes`](Self::bytes). A stream's buffer
+    /// and a producer's queue count the larger of the two.
+    pub fn memory(&mut self, bytes: usize) -> &mut Self {
+        self.memory = bytes.min(u32::MAX as usize);
         self
     }
 
@@ -46,9 +66,8 @@ impl EntryInfo {
 
     /// Entries with one key are applied in input order, and never share a request. Default: no order.
     pub fn order_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
-        self.key_kind = KeyKind::Known;
-        self.order_key.clear();
-        self.order_key.extend_from_slice(key.as_ref());
+        let hash = KEY_HASHER.hash(key.as_ref());
+        self.order_key = OrderKey::Known([hash.h1, hash.h2]);
         self
     }
 
@@ -61,7 +80,7 @@ impl EntryInfo {
 
     /// A key that the service may throttle by itself, such as a partition key.
     pub fn partition_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
-        self.partition = Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(key.as_ref()));
+        self.partition = Some(siphasher::sip::SipHasher13::new().hash(key.as_ref()));
         self
     }
 
@@ -74,7 +93,7 @@ impl EntryInfo {
     /// Its order matters, and it may share its key with any other entry.
     #[doc(hidden)]
     pub fn unknown_order_key(&mut self, look_up_may_help: bool) -> &mut Self {
-        self.key_kind = if look_up_may_help { KeyKind::AwaitsLookUp } else { KeyKind::Unknown };
+        self.order_key = if look_up_may_help { OrderKey::AwaitsLookUp } else { OrderKey::Unknown };
         self
     }
 
@@ -84,7 +103,8 @@ impl EntryInfo {
         limits: &Limits,
         describe: impl FnOnce(&mut Self) -> Result<(), BatchError>,
     ) {
-        (self.bytes, self.cost, self.key_kind, self.partition) = (0, 1.0, KeyKind::Unordered, None);
+        (self.bytes, self.memory, self.cost) = (0, 0, 1.0);
+        (self.order_key, self.partition) = (OrderKey::Unordered, None);
         self.capacity_key.clear();
         self.shard.clear();
         self.refusal = describe(self).err();

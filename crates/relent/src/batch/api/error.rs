@@ -35,6 +35,8 @@ pub enum Blame {
     Request,
     Credentials,
     AnEntry,
+    /// Nobody's: the reply had no room for the entry.
+    ReplySize,
     /// The request is invalid, and the service does not say whether for one of its entries.
     Unknown,
 }

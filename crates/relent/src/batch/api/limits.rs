@@ -27,7 +27,7 @@ impl Limits {
             idempotent: false,
             read_only: false,
             invalid_blocks_key: true,
-            start_window: 2.0 * max_entries as f64,
+            start_window: max_entries as f64,
             partition_rate: f64::INFINITY,
         }
     }

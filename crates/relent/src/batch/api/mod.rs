@@ -9,7 +9,7 @@ mod look_ups;
 
 pub use attempt::Attempt;
 pub use entry_info::EntryInfo;
-pub(crate) use entry_info::KeyKind;
+pub(crate) use entry_info::OrderKey;
 pub use error::{BatchError, Blame};
 pub use limits::Limits;
 pub use look_ups::{Changed, KnownKeys, LookUp, LookUps};

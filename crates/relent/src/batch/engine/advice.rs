@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::queues::{CapacityQueue, QueueName};
+use super::queues::{CapacityQueue, QueueKind};
 use crate::batch::{Advice, Report};
 
 /// Lasting throttling spans this long, shows in this many different seconds, and turns away this share of the sends.
@@ -53,19 +53,19 @@ impl Adviser {
 }
 
 fn hot_key(queues: &[CapacityQueue]) -> Option<String> {
-    match &busiest(queues.iter().filter(|queue| matches!(queue.name, QueueName::HotKey(_))))?.name {
-        QueueName::HotKey(key) => key.clone(),
+    match &busiest(queues.iter().filter(|queue| matches!(queue.kind, QueueKind::Key { .. })))?.kind {
+        QueueKind::Key { name, .. } => name.as_deref().map(str::to_owned),
         _ => None,
     }
 }
 
 fn hot_shard(queues: &[CapacityQueue], open_shards: usize) -> Option<String> {
-    let shards = || queues.iter().filter(|queue| matches!(queue.name, QueueName::Shard(_)));
+    let shards = || queues.iter().filter(|queue| matches!(queue.kind, QueueKind::Shard(_)));
     let hot = busiest(shards())?;
     let others = shards().map(|queue| queue.accepted).sum::<f64>() - hot.accepted;
     let is_skewed = open_shards > 1 && hot.accepted * (open_shards - 1) as f64 >= others * SKEW;
-    match &hot.name {
-        QueueName::Shard(id) if is_skewed => Some(id.to_string()),
+    match &hot.kind {
+        QueueKind::Shard(id) if is_skewed => Some(id.to_string()),
         _ => None,
     }
 }

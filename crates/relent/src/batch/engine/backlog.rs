@@ -2,13 +2,13 @@
 
 use tokio::time::Instant;
 
-use super::entries::{Entries, Entry, Id, OrderKey, State};
+use super::entries::{Entries, Entry, Id, State};
 use super::ledger::{Failed, Ledger};
 use super::ordering::{Ordering, Place};
-use super::queues::Queues;
+use super::queues::{Group, Queues};
 use super::stop::{RunKind, StopRules};
 use crate::Cause;
-use crate::batch::api::{BatchError, Blame, EntryInfo, Limits};
+use crate::batch::api::{BatchError, Blame, EntryInfo, Limits, OrderKey};
 use crate::batch::settings::Settings;
 use crate::batch::{Failure, InputError};
 
@@ -80,7 +80,7 @@ impl Backlog {
     pub(super) fn insert(&mut self, slot: usize, info: &EntryInfo) -> Id {
         let id = Id { index: self.ledger.open(), slot };
         self.entries.insert(id, info, self.queues.route(info, self.now));
-        self.ordering.count(&self.entries[id].key);
+        self.ordering.count(self.entries[id].key);
         id
     }
 
@@ -96,7 +96,7 @@ impl Backlog {
     }
 
     pub(super) fn join(&mut self, id: Id, on_turn: OnTurn) {
-        match (self.ordering.join(&self.entries[id].key, id), on_turn) {
+        match (self.ordering.join(self.entries[id].key, id), on_turn) {
             (Place::Blocked, _) => self.hand_back(id, Cause::Blocked),
             (Place::HasTurn, OnTurn::Send) => self.start_turn(id),
             (Place::HasTurn, OnTurn::Enter(state)) => self.set_state(id, state),
@@ -111,7 +111,7 @@ impl Backlog {
         let awaits_look_up = usize::from(entry.key == OrderKey::AwaitsLookUp);
         if std::mem::replace(&mut entry.state, state) == State::Ready {
             self.ready_awaiting_look_up -= awaits_look_up;
-            self.queues.remove(id, entry);
+            self.queues.remove(entry);
         }
         match state {
             State::Ready => {
@@ -124,9 +124,13 @@ impl Backlog {
     }
 
     /// Has `group` go as one request, ahead of everything else.
-    pub(super) fn send_together(&mut self, group: Vec<Id>, not_before: Instant) {
-        group.iter().for_each(|id| self.set_state(*id, State::Grouped));
-        self.queues.push_group(group, not_before);
+    pub(super) fn send_together(&mut self, ids: Vec<Id>, not_before: Instant) {
+        self.push_group(Group { ids, not_before, is_paid_for: false });
+    }
+
+    /// The same for part of a request that was invalid, which need not wait for pacing again.
+    pub(super) fn resend_at_once(&mut self, ids: Vec<Id>) {
+        self.push_group(Group { ids, not_before: self.now, is_paid_for: true });
     }
 
     /// Readies the entries whose backoff is over.
@@ -138,7 +142,7 @@ impl Backlog {
 
     pub(super) fn succeed(&mut self, id: Id) {
         let key = self.remove(id, true).key;
-        let (superseded, next) = self.ordering.end_turn(&key, true);
+        let (superseded, next) = self.ordering.end_turn(key, true);
         self.ledger.report.coalesced += superseded.len() as u64;
         for skipped in superseded {
             self.remove(skipped, true);
@@ -150,7 +154,7 @@ impl Backlog {
     /// An entry succeeded in the caller's own request, which kept no order.
     pub(super) fn succeed_out_of_turn(&mut self, id: Id) {
         let key = self.remove(id, true).key;
-        self.ledger.report.maybe_reordered += u64::from(self.ordering.has_entries(&key));
+        self.ledger.report.maybe_reordered += u64::from(self.ordering.has_entries(key));
     }
 
     /// Fails the entry that has its key's turn, and with it those that would overtake it on a replay.
@@ -168,17 +172,16 @@ impl Backlog {
         self.change_while_out_of_queue(id, |entry| entry.route = route);
     }
 
-    /// Moves each entry whose partition key has become hot, or is no longer so, to its queue.
-    pub(super) fn reroute_hot_keys(&mut self) {
-        for id in self.entries.ids() {
-            let queue = self.queues.queue_for(self.entries[id].route.home, self.entries[id].route.partition);
-            self.change_while_out_of_queue(id, |entry| entry.route.queue = queue);
+    /// Moves the ready entries of keys that have become hot to queues of their own.
+    pub(super) fn separate_hot_keys(&mut self) {
+        for id in self.queues.refresh_hot_keys(&self.entries) {
+            self.change_while_out_of_queue(id, |_| {});
         }
     }
 
     pub(super) fn set_key(&mut self, id: Id, key: OrderKey) {
-        self.ordering.forget(&self.entries[id].key);
-        self.ordering.count(&key);
+        self.ordering.forget(self.entries[id].key);
+        self.ordering.count(key);
         self.change_while_out_of_queue(id, |entry| entry.key = key);
     }
 
@@ -194,6 +197,15 @@ impl Backlog {
             let failure = self.remove_failed(id, cause);
             self.ledger.keep(failure, 0);
         }
+    }
+
+    fn push_group(&mut self, group: Group) {
+        for id in &group.ids {
+            self.set_state(*id, State::Grouped);
+            // Its key's queue may serve another key by the time that it goes.
+            self.entries[*id].route.queue = self.entries[*id].route.home;
+        }
+        self.queues.push_group(group);
     }
 
     fn start_turn(&mut self, id: Id) {
@@ -218,7 +230,7 @@ impl Backlog {
         let is_unsent = self.entries[current].attempts == 0 && self.entries[current].state == State::Ready;
         if self.ordering.coalesces()
             && is_unsent
-            && self.ordering.pass_turn_to_newest(&self.entries[newest].key)
+            && self.ordering.pass_turn_to_newest(self.entries[newest].key)
         {
             self.set_state(current, State::Waiting);
             self.start_turn(newest);
@@ -227,20 +239,21 @@ impl Backlog {
 
     /// Returns the entry that has the key's turn next, if the failure does not block it.
     fn fail_one(&mut self, id: Id, cause: Cause) -> Option<Id> {
-        let (key, read_only) = (self.entries[id].key.clone(), self.limits.read_only);
+        let (key, read_only) = (self.entries[id].key, self.limits.read_only);
         if cause == Cause::Invalid {
             self.stop.record_invalid(self.entries[id].last_error.clone());
         }
         if !read_only && cause == Cause::Invalid && !self.limits.invalid_blocks_key {
             self.hand_back(id, cause);
-            return self.ordering.end_turn(&key, false).1;
+            return self.ordering.end_turn(key, false).1;
         }
         self.keyless_failed |= !read_only && key.is_missing();
         // A producer would block the key for the rest of its life.
         if !read_only && self.stop.kind() != RunKind::Endless {
-            self.ordering.block(&key);
+            self.ordering.block(key);
+            self.stop.record_blocked_keys(self.ordering.blocked_keys());
         }
-        for member in self.ordering.remove_all(&key).unwrap_or_else(|| [id].into()) {
+        for member in self.ordering.remove_all(key).unwrap_or_else(|| [id].into()) {
             // Repeats of a read share its fate.
             self.hand_back(member, if member == id || read_only { cause } else { Cause::Blocked });
         }
@@ -248,7 +261,7 @@ impl Backlog {
     }
 
     fn hand_back(&mut self, id: Id, cause: Cause) {
-        let bytes = self.entries[id].bytes;
+        let bytes = self.entries[id].memory;
         let failure = self.remove_failed(id, cause);
         match self.sinks.entries {
             true => self.ledger.queue_for_sink(failure, bytes),
@@ -274,14 +287,13 @@ impl Backlog {
     fn remove(&mut self, id: Id, succeeded: bool) -> Entry {
         self.set_state(id, State::Waiting);
         let entry = self.entries.remove(id);
-        self.ordering.forget(&entry.key);
+        self.ordering.forget(entry.key);
         if succeeded {
             self.ledger.succeed(id.index);
         }
         if entry.doubts > 0 {
             self.ledger.report.maybe_duplicated += u64::from(succeeded || entry.doubts > 1);
-            self.ledger.report.maybe_reordered +=
-                u64::from(!self.ordering.record_doubt(&entry.key, self.now));
+            self.ledger.report.maybe_reordered += u64::from(!self.ordering.record_doubt(entry.key, self.now));
         }
         entry
     }

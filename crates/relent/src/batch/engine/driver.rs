@@ -24,7 +24,7 @@ use crate::batch::report::Parts;
 use crate::batch::settings::{Callbacks, Settings};
 use crate::batch::{Failure, Incomplete, Report, StopReason};
 use crate::internal::BoxError;
-use crate::retry::call::Call;
+use crate::retry::call::{Call, CallKind};
 use crate::retry::deadline::or_never;
 use crate::{CancellationToken, Cause, Class, Deadline, InvalidSetting, Retry};
 
@@ -153,7 +153,7 @@ impl<A: BatchApi> Driver<A> {
     }
 
     async fn turn_until_finished(&mut self, input: &mut (impl Stream<Item = Pulled<A>> + Unpin)) {
-        let (retry, expire) = (self.retry.clone(), self.expire.clone());
+        let (retry, expire, waker) = (self.retry.clone(), self.expire.clone(), self.scheduler.waker());
         let mut interruption = std::pin::pin!(retry.until_interrupted(expire.cancelled()).fuse());
         let mut out_of_time = std::pin::pin!(expire.run_until_cancelled(retry.expired()).fuse());
         loop {
@@ -183,6 +183,7 @@ impl<A: BatchApi> Driver<A> {
                 changed = or_never(self.look_up.as_mut()) => self.learn(changed),
                 Some(landed) = self.flights.next() => self.land(landed),
                 pulled = input.next(), if wants_input => self.admit(pulled, Instant::now()),
+                () = waker.notified() => {}
                 () = or_never(wake.map(sleep_until)) => {}
                 () = or_never(self.sink.cut_off_at.map(sleep_until)), if is_delivering => {}
             }
@@ -238,10 +239,9 @@ impl<A: BatchApi> Driver<A> {
     }
 
     fn send(&mut self, request: Request) {
-        let (entries, cost, used) =
-            (self.items.lend(&request.ids), request.cost.clone(), request.attempts_used);
-        let observer = Box::new(move |event| cost.on_client_event(event, Instant::now()));
-        let call = Call::new(self.call_limits.clone(), request.allowance, Some(observer));
+        let (entries, used) = (self.items.lend(&request.ids), request.attempts_used);
+        let kind = CallKind::Batch { client_retries_throttles: request.client_retries_throttles };
+        let call = Call::new(self.call_limits.clone(), request.allowance, kind);
         let span = tracing::debug_span!(
             "relent.call",
             attempt = used + 1,

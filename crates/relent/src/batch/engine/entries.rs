@@ -1,13 +1,12 @@
 //! What the scheduler knows of each entry that has not settled.
 
 use std::ops::{Index, IndexMut};
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::Cause;
-use crate::batch::api::{BatchError, EntryInfo, KeyKind};
+use crate::batch::api::{BatchError, EntryInfo, OrderKey};
 
 /// Names an entry. Ids sort in input order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,31 +34,6 @@ pub(super) enum State {
     Suspect,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum OrderKey {
-    Unordered,
-    Known(Arc<[u8]>),
-    /// Its order matters, and a look-up may reveal its key.
-    AwaitsLookUp,
-    /// Its order matters, and it may share its key with any other entry.
-    Unknown,
-}
-
-impl OrderKey {
-    pub(super) fn of(info: &EntryInfo) -> Self {
-        match info.key_kind {
-            KeyKind::Unordered => Self::Unordered,
-            KeyKind::Known => Self::Known(info.order_key.as_slice().into()),
-            KeyKind::AwaitsLookUp => Self::AwaitsLookUp,
-            KeyKind::Unknown => Self::Unknown,
-        }
-    }
-
-    pub(super) fn is_missing(&self) -> bool {
-        matches!(self, Self::AwaitsLookUp | Self::Unknown)
-    }
-}
-
 /// Which capacity an entry draws on.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Route {
@@ -67,7 +41,7 @@ pub(super) struct Route {
     pub(super) target: usize,
     /// The queue of its table or shard.
     pub(super) home: usize,
-    /// The queue that it waits in: `home`, unless its partition key is hot.
+    /// The queue that it last waited in: `home`, unless its partition key is hot.
     pub(super) queue: usize,
     pub(super) partition: Option<u64>,
 }
@@ -77,7 +51,9 @@ pub(super) struct Entry {
     pub(super) state: State,
     pub(super) key: OrderKey,
     pub(super) route: Route,
+    pub(super) times_queued: u32,
     pub(super) bytes: usize,
+    pub(super) memory: usize,
     pub(super) cost: f64,
     /// The adapter's reason not to send it at all.
     pub(super) refusal: Option<BatchError>,
@@ -93,11 +69,17 @@ pub(super) struct Entry {
     pub(super) last_error: Option<BatchError>,
 }
 
+impl Entry {
+    pub(super) fn is_ready(&self) -> bool {
+        self.state == State::Ready
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Entries {
     slots: Vec<Option<Entry>>,
     len: usize,
-    bytes: usize,
+    memory: usize,
 }
 
 impl Entries {
@@ -105,21 +87,28 @@ impl Entries {
         self.len
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
+    pub(super) fn memory(&self) -> usize {
+        self.memory
+    }
+
+    pub(super) fn get(&self, id: Id) -> Option<&Entry> {
+        self.slots[id.slot].as_ref().filter(|entry| entry.index == id.index)
     }
 
     pub(super) fn insert(&mut self, id: Id, info: &EntryInfo, route: Route) {
         if self.slots.len() <= id.slot {
             self.slots.resize_with(id.slot + 1, || None);
         }
-        (self.len, self.bytes) = (self.len + 1, self.bytes + info.bytes);
+        let memory = info.bytes.max(info.memory);
+        (self.len, self.memory) = (self.len + 1, self.memory + memory);
         self.slots[id.slot] = Some(Entry {
             index: id.index,
             state: State::Waiting,
-            key: OrderKey::of(info),
+            key: info.order_key,
             route,
             bytes: info.bytes,
+            memory,
+            times_queued: 0,
             cost: info.cost,
             refusal: info.refusal.clone(),
             was_sent: false,
@@ -134,7 +123,7 @@ impl Entries {
 
     pub(super) fn remove(&mut self, id: Id) -> Entry {
         let entry = self.slots[id.slot].take().expect("an entry settles once");
-        (self.len, self.bytes) = (self.len - 1, self.bytes - entry.bytes);
+        (self.len, self.memory) = (self.len - 1, self.memory - entry.memory);
         entry
     }
 

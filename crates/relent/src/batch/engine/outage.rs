@@ -36,6 +36,8 @@ struct Outage {
     /// Rounds of failed requests. Requests that were in flight together are one round.
     rounds: u32,
     round_began: Instant,
+    /// Of one request from each round.
+    transmissions: u32,
     pause: Duration,
     paused_until: Instant,
     /// The first of the latest rounds that all failed for their credentials, and its time.
@@ -46,6 +48,7 @@ struct Outage {
 /// A request that got neither a success nor a throttle.
 pub(super) struct Unanswered<'a> {
     pub(super) sent_at: Instant,
+    pub(super) transmissions: u32,
     pub(super) error: &'a BatchError,
     pub(super) retry_after: Duration,
     /// The jitter for the pause, uniform in 0..1.
@@ -73,6 +76,12 @@ impl Outages {
     /// When the run stops waiting, if it is waiting out an outage.
     pub(super) fn gives_up_at(&self) -> Option<Instant> {
         Some(later(self.current.as_ref()?.began, self.policy.max_outage().filter(|_| self.are_waited_out())?))
+    }
+
+    /// One request that hangs until its time-out can take all of the time, so the client's attempts are made first.
+    pub(super) fn has_lasted_too_long(&self, now: Instant) -> bool {
+        self.gives_up_at().is_some_and(|at| now >= at)
+            && self.current.as_ref().is_some_and(|outage| outage.transmissions >= self.client_limit)
     }
 
     pub(super) fn paused_until(&self, now: Instant) -> Option<Instant> {
@@ -107,6 +116,7 @@ impl Outages {
         let outage = self.current.get_or_insert_with(|| Outage {
             began,
             rounds: 0,
+            transmissions: 0,
             round_began: request.sent_at,
             pause: Duration::ZERO,
             paused_until: now,
@@ -118,6 +128,7 @@ impl Outages {
             return;
         }
         (outage.rounds, outage.round_began) = (outage.rounds.saturating_add(1), now);
+        outage.transmissions = outage.transmissions.saturating_add(request.transmissions.max(1));
         let is_for_credentials = request.error.blame() == Blame::Credentials;
         outage.bad_credentials =
             outage.bad_credentials.or(Some((outage.rounds, now))).filter(|_| is_for_credentials);

@@ -11,6 +11,8 @@ const MAX_FAILED_ROUNDS: u32 = 8;
 /// Failures that a stream's run may keep. One blocked key could otherwise copy the stream into memory.
 const MAX_KEPT: usize = 100_000;
 const MAX_KEPT_BYTES: usize = 256 << 20;
+/// Keys that a stream's run may remember as blocked, at 17 to 34 bytes each. A sink does not free those.
+const MAX_BLOCKED_KEYS: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum RunKind {
@@ -106,6 +108,12 @@ impl StopRules {
         }
     }
 
+    pub(super) fn record_blocked_keys(&mut self, count: usize) {
+        if self.kind == RunKind::Stream && count >= MAX_BLOCKED_KEYS {
+            self.end_input(StopReason::TooManyFailures, None);
+        }
+    }
+
     /// Requests that were in flight together count as one round.
     pub(super) fn record_round(
         &mut self,
@@ -178,6 +186,15 @@ mod tests {
         rules.record_invalid(None);
         rules.stop(StopReason::Cancelled, None);
         assert_eq!(reason(rules), Some(StopReason::TooManyInvalid));
+    }
+
+    #[test]
+    fn a_million_blocked_keys_end_a_stream() {
+        let mut rules = StopRules::new(RunKind::Stream, 0);
+        rules.record_blocked_keys(999_999);
+        assert!(!rules.input_ended());
+        rules.record_blocked_keys(1_000_000);
+        assert_eq!(reason(rules), Some(StopReason::TooManyFailures));
     }
 
     #[test]

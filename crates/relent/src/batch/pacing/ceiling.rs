@@ -1,10 +1,11 @@
-//! The caller's own limit on the rate, over all domains.
+//! The caller's own limit on the rate, over all tables and shards.
 
 use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use super::Allowance;
+use super::turns::Turns;
+use super::{Allowance, Place, Waker};
 use crate::internal::lock;
 use crate::retry::bucket::Bucket;
 
@@ -12,23 +13,33 @@ use crate::retry::bucket::Bucket;
 const QUANTUM: f64 = 0.05;
 
 #[derive(Clone)]
-pub(in crate::batch) struct Ceiling(Arc<Mutex<Bucket>>);
+pub(in crate::batch) struct Ceiling(Arc<Mutex<(Bucket, Turns)>>);
 
 impl Ceiling {
     pub(in crate::batch) fn new(rate: f64, now: Instant) -> Self {
-        Self(Arc::new(Mutex::new(Bucket::new(rate, rate * QUANTUM * 2.0, rate * QUANTUM, now))))
+        Self(Arc::new(Mutex::new((
+            Bucket::new(rate, rate * QUANTUM * 2.0, rate * QUANTUM, now),
+            Turns::default(),
+        ))))
     }
 
     pub(in crate::batch) fn rate(&self) -> f64 {
-        lock(&self.0).per_second()
+        lock(&self.0).0.per_second()
     }
 
-    pub(in crate::batch) fn allowance(&self, now: Instant) -> Allowance {
-        let bucket = lock(&self.0);
-        Allowance { cost: bucket.level(now), due: Some(bucket.ready_at(bucket.per_second() * QUANTUM, now)) }
+    pub(in crate::batch) fn ask(&self, place: &mut Place, waker: &Waker, now: Instant) -> Allowance {
+        let (bucket, turns) = &mut *lock(&self.0);
+        let due = bucket.ready_at(bucket.per_second() * QUANTUM, now);
+        turns.ask(place, waker, now, || Allowance { cost: bucket.level(now), due, is_probe: false })
     }
 
-    pub(in crate::batch) fn send(&self, cost: f64, now: Instant) {
-        lock(&self.0).take(cost, now);
+    pub(in crate::batch) fn leave(&self, place: &mut Place, now: Instant) {
+        if place.is_taken() {
+            lock(&self.0).1.leave(place, now);
+        }
+    }
+
+    pub(in crate::batch) fn charge(&self, cost: f64, now: Instant) {
+        lock(&self.0).0.take(cost, now);
     }
 }

@@ -1,53 +1,150 @@
-//! Finds a partition key that is throttled while the rest of its table is not.
+//! Finds the partition keys that need a pacer of their own.
 //!
-//! DynamoDB does not say why it left an item unprocessed. But a full table refuses all keys alike, and a
-//! full partition refuses one.
+//! A key is *heavy* if it has so much of the input that it could pass its partition's limit, as in sorted input.
+//! It is *hot* if it is throttled while the rest of its table is not. DynamoDB does not say why it left an item
+//! unprocessed, but a full table refuses all keys alike, and a full partition refuses one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-/// Refusals of one key before it is a suspect, and sends of the others before they are a fair comparison.
+use tokio::time::Instant;
+
+use super::Pacer;
+
+/// At 1,000 units a second each, this many keys can fill any table's default quota three times over.
+const MAX_KEYS: usize = 128;
+/// Throttles of one key before it is a suspect, and sends of the others before they are a fair comparison.
 const EVIDENCE: u32 = 12;
-/// How many times likelier to be refused a hot key is than the others.
+/// How many times likelier to be throttled a hot key is than the others.
 const CONTRAST: f64 = 5.0;
-/// Sends after which the tally starts afresh.
+/// Sends after which the comparison starts afresh.
 const MEMORY: u32 = 2_000;
 
+pub(in crate::batch) type HotKeys = Arc<BTreeMap<u64, HotKey>>;
+
+#[derive(Clone)]
+pub(in crate::batch) struct HotKey {
+    pub(in crate::batch) pacer: Pacer,
+    pub(in crate::batch) name: Option<Arc<str>>,
+}
+
+/// One table's keys.
 #[derive(Default)]
-pub(in crate::batch) struct HotKeyDetector {
-    keys: HashMap<u64, Count>,
+pub(super) struct KeyWatch {
+    /// Replaced on each change, so that a run can tell by the address whether its copy is current.
+    hot: HotKeys,
+    counts: HashMap<u64, Count>,
     sent: u32,
 }
 
 #[derive(Default, Clone, Copy)]
 struct Count {
     sent: u32,
-    refused: u32,
+    throttled: u32,
 }
 
-impl HotKeyDetector {
-    /// Takes in one entry of a reply that had refusals.
-    pub(in crate::batch) fn record(&mut self, partition: u64, refused: bool) {
-        if self.sent >= MEMORY {
-            *self = Self::default();
-        }
-        self.sent += 1;
-        let count = self.keys.entry(partition).or_default();
-        count.sent += 1;
-        count.refused += u32::from(refused);
+impl KeyWatch {
+    pub(super) fn hot(&self) -> HotKeys {
+        self.hot.clone()
     }
 
-    /// Whether `partition` is hot. If so it leaves the tally.
-    pub(in crate::batch) fn take_if_hot(&mut self, partition: u64) -> bool {
-        let Some(&key) = self.keys.get(&partition).filter(|key| key.refused >= EVIDENCE) else {
-            return false;
-        };
-        let others = self.keys.values().filter(|other| other.refused < EVIDENCE / 2);
-        let (sent, refused) = others.fold((0, 0), |sum, other| (sum.0 + other.sent, sum.1 + other.refused));
-        let share = |refused: u32, sent: u32| f64::from(refused) / f64::from(sent);
-        let hot = sent >= EVIDENCE && share(key.refused, key.sent) >= CONTRAST * share(refused + 1, sent);
-        if hot {
-            self.keys.remove(&partition);
+    /// The key's pacer, unless too many other keys have one.
+    pub(super) fn add(
+        &mut self,
+        partition: u64,
+        name: impl FnOnce() -> Option<String>,
+        pacer: impl FnOnce() -> Pacer,
+        now: Instant,
+    ) -> Option<Pacer> {
+        if !self.hot.contains_key(&partition) {
+            let mut hot = BTreeMap::clone(&self.hot);
+            if hot.len() >= MAX_KEYS {
+                let idlest = hot
+                    .iter()
+                    .min_by_key(|(_, key)| crate::internal::lock(&key.pacer.0).controller.last_sent());
+                let (idlest, _) = idlest.filter(|(_, key)| !key.pacer.is_busy() || key.pacer.is_idle(now))?;
+                hot.remove(&idlest.clone());
+            }
+            hot.insert(partition, HotKey { pacer: pacer(), name: name().map(Into::into) });
+            self.hot = Arc::new(hot);
         }
-        hot
+        self.hot.get(&partition).map(|key| key.pacer.clone())
+    }
+
+    /// Takes in one entry of a reply that had throttles, and returns whether its key has just proved hot.
+    pub(super) fn record(&mut self, partition: u64, throttled: bool) -> bool {
+        if self.sent >= MEMORY {
+            (self.counts, self.sent) = Default::default();
+        }
+        self.sent += 1;
+        let count = self.counts.entry(partition).or_default();
+        *count = Count { sent: count.sent + 1, throttled: count.throttled + u32::from(throttled) };
+        let key = *count;
+        if !throttled || key.throttled < EVIDENCE {
+            return false;
+        }
+        let others = self.counts.values().filter(|other| other.throttled < EVIDENCE / 2);
+        let (sent, throttled) =
+            others.fold((0, 0), |sum, other| (sum.0 + other.sent, sum.1 + other.throttled));
+        let share = |throttled: u32, sent: u32| f64::from(throttled) / f64::from(sent);
+        let is_hot =
+            sent >= EVIDENCE && share(key.throttled, key.sent) >= CONTRAST * share(throttled + 1, sent);
+        is_hot && self.counts.remove(&partition).is_some()
+    }
+}
+
+/// Samples one run's input for heavy keys.
+#[derive(Default)]
+pub(in crate::batch) struct HeavyKeys {
+    since_sample: f64,
+    samples: HashMap<u64, u32>,
+    taken: u32,
+}
+
+impl HeavyKeys {
+    /// One sample for this share of what a partition takes in a second. The odd number avoids keys that alternate.
+    const SAMPLE: f64 = 0.013;
+    /// A key is heavy with this many of so many samples: a quarter of a partition's second, and 2% of the input.
+    const HEAVY: u32 = 20;
+    const SAMPLES: u32 = 1_000;
+
+    /// Takes in an entry, and returns whether its key has just proved heavy.
+    pub(in crate::batch) fn record(&mut self, partition: u64, cost: f64, partition_rate: f64) -> bool {
+        self.since_sample += cost;
+        if self.since_sample < partition_rate * Self::SAMPLE {
+            return false;
+        }
+        if self.taken >= Self::SAMPLES {
+            self.samples.clear();
+        }
+        (self.since_sample, self.taken) = (0.0, self.taken % Self::SAMPLES + 1);
+        let samples = self.samples.entry(partition).or_default();
+        *samples += 1;
+        *samples == Self::HEAVY
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_hot_only_if_others_get_through() {
+        for (others_throttled, expected) in [(false, true), (true, false)] {
+            let mut watch = KeyWatch::default();
+            let found = (1..100).any(|other| watch.record(other, others_throttled) || watch.record(0, true));
+            assert_eq!(found, expected);
+        }
+    }
+
+    #[test]
+    fn sorted_and_skewed_keys_are_heavy_and_even_ones_are_not() {
+        let heavy = |key_of: fn(u64) -> u64| {
+            let mut keys = HeavyKeys::default();
+            (0..10_000).filter(|index| keys.record(key_of(*index), 1.0, 1_000.0)).count()
+        };
+        assert_eq!(heavy(|index| index / 1_000), 10);
+        assert_eq!(heavy(|index| if index % 10 == 0 { 0 } else { index }), 1);
+        assert_eq!(heavy(|index| index % 500), 0);
     }
 }

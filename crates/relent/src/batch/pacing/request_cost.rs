@@ -1,103 +1,139 @@
-//! What one request costs each queue, so that every pacer hears of its own part.
-
-use std::sync::Mutex;
+//! What one request costs each pacer, so that every one hears of its own part of the reply.
 
 use tokio::time::Instant;
 
-use super::{Ceiling, SharedPacer, Stamp, Tally};
+use super::controller::{Sent, Tally};
+use super::{Pacer, Waker};
 use crate::internal::lock;
-use crate::retry::call::ClientEvent;
 
+/// What a reply says about capacity, for one entry.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(in crate::batch) enum Fate {
+    Accepted,
+    /// It was throttled, or failed inside the service. Either way the service wants less.
+    TurnedAway,
+    /// Nothing, as when it was invalid.
+    Neutral,
+}
+
+/// Dropped without an ending, as with its run, it frees its room in each pacer.
+#[derive(Default)]
 pub(in crate::batch) struct RequestCost {
     shares: Vec<Share>,
-    /// For each entry, its share and its cost.
-    entries: Vec<(usize, f64)>,
-    ceiling: Option<Ceiling>,
+    entries: Vec<EntryCost>,
 }
 
 struct Share {
     queue: usize,
-    pacer: SharedPacer,
-    sent: Tally,
-    /// Of the latest transmission.
-    stamp: Mutex<Stamp>,
+    pacer: Pacer,
+    tally: Tally,
+    sent: Option<Sent>,
+}
+
+struct EntryCost {
+    cost: f64,
+    /// The shares of its table or shard, and of its key if that has a pacer.
+    home: usize,
+    key: Option<usize>,
 }
 
 impl RequestCost {
-    /// `costs` has each entry's queue and cost. `add_in_flight` gives a queue's pacer, and its new cost in flight.
-    pub(in crate::batch) fn charge(
-        costs: impl Iterator<Item = (usize, f64)>,
-        mut add_in_flight: impl FnMut(usize, f64) -> (SharedPacer, f64),
-        ceiling: Option<Ceiling>,
+    /// `home` and `key` each give a queue's number and its pacer.
+    pub(in crate::batch) fn add(&mut self, cost: f64, home: (usize, &Pacer), key: Option<(usize, &Pacer)>) {
+        let (home, key) = (self.add_to_share(cost, home), key.map(|key| self.add_to_share(cost, key)));
+        self.entries.push(EntryCost { cost, home, key });
+    }
+
+    pub(in crate::batch) fn total(&self) -> f64 {
+        self.entries.iter().map(|entry| entry.cost).sum()
+    }
+
+    pub(in crate::batch) fn queues(&self) -> impl Iterator<Item = usize> {
+        self.shares.iter().map(|share| share.queue)
+    }
+
+    /// Charges the pacers as the request leaves.
+    pub(in crate::batch) fn charge(&mut self, now: Instant) {
+        for Share { pacer, tally, sent, .. } in &mut self.shares {
+            *sent = Some(lock(&pacer.0).controller.send(tally.cost, tally.entries, now));
+        }
+    }
+
+    /// Whether the pacer of the entry's own key was what held it back, so that a throttle is the key's.
+    pub(in crate::batch) fn is_limited_by_key(&self, position: usize) -> bool {
+        self.entries[position].key.and_then(|key| self.shares[key].sent).is_some_and(|sent| sent.was_limited)
+    }
+
+    /// Tells `on_queue` each queue's accepted and throttled cost.
+    pub(in crate::batch) fn record_reply(
+        &mut self,
+        fates: impl Iterator<Item = Fate>,
+        mut on_queue: impl FnMut(usize, f64, f64),
+        awake: &Waker,
         now: Instant,
-    ) -> Self {
-        let (mut tallies, mut entries): (Vec<(usize, Tally)>, _) = (Vec::new(), Vec::new());
-        for (queue, cost) in costs {
-            let share = tallies.iter().position(|(other, _)| *other == queue).unwrap_or_else(|| {
-                tallies.push((queue, Tally::default()));
-                tallies.len() - 1
-            });
-            tallies[share].1.entries += 1.0;
-            tallies[share].1.cost += cost;
-            entries.push((share, cost));
-        }
-        let share = |(queue, sent): (usize, Tally)| {
-            let (pacer, in_flight) = add_in_flight(queue, sent.cost);
-            let stamp = lock(&pacer).send(sent.cost, in_flight, now);
-            Share { queue, pacer, sent, stamp: Mutex::new(stamp) }
-        };
-        let request = Self { shares: tallies.into_iter().map(share).collect(), entries, ceiling };
-        request.charge_ceiling(now);
-        request
-    }
-
-    pub(in crate::batch) fn by_queue(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.shares.iter().map(|share| (share.queue, share.sent.cost))
-    }
-
-    /// The SDK's own retries can take seconds, and pacing cannot wait for the call to end.
-    pub(in crate::batch) fn on_client_event(&self, event: ClientEvent, now: Instant) {
-        match event {
-            ClientEvent::Throttled => {
-                for share in &self.shares {
-                    let refused =
-                        Tally { refused: share.sent.entries, refused_cost: share.sent.cost, ..share.sent };
-                    lock(&share.pacer).observe(*lock(&share.stamp), refused, now);
-                }
-            }
-            ClientEvent::Resent => {
-                self.charge_ceiling(now);
-                for share in &self.shares {
-                    *lock(&share.stamp) = lock(&share.pacer).send(share.sent.cost, 0.0, now);
-                }
+    ) {
+        self.shares.iter_mut().for_each(|share| share.tally = Tally::default());
+        for (position, fate) in fates.enumerate() {
+            let EntryCost { cost, home, key } = self.entries[position];
+            let (told, throttled) = match fate {
+                Fate::Accepted => ([Some(home), key], 0.0),
+                Fate::TurnedAway if self.is_limited_by_key(position) => ([None, key], 1.0),
+                Fate::TurnedAway => ([Some(home), None], 1.0),
+                Fate::Neutral => continue,
+            };
+            for share in told.into_iter().flatten() {
+                self.shares[share].tally.add(Tally {
+                    entries: 1.0,
+                    cost,
+                    throttled,
+                    throttled_cost: cost * throttled,
+                });
             }
         }
+        self.end(Some(awake), now, |share, state, sent| {
+            state.controller.record_reply(sent, share.tally, now);
+            on_queue(share.queue, share.tally.accepted_cost(), share.tally.throttled_cost);
+        });
     }
 
-    pub(in crate::batch) fn on_reply(
-        &self,
-        throttled: impl Iterator<Item = bool>,
+    pub(in crate::batch) fn record_silence(&mut self, awake: &Waker, now: Instant) {
+        self.end(Some(awake), now, |_, state, sent| state.controller.record_silence(sent));
+    }
+
+    /// The service found the request invalid, and so spent no capacity on it.
+    pub(in crate::batch) fn refund(&mut self, awake: &Waker, now: Instant) {
+        self.end(Some(awake), now, |share, state, sent| state.controller.forget(sent, share.tally.cost));
+    }
+
+    fn add_to_share(&mut self, cost: f64, (queue, pacer): (usize, &Pacer)) -> usize {
+        let share = self.shares.iter().rposition(|share| share.queue == queue).unwrap_or_else(|| {
+            self.shares.push(Share { queue, pacer: pacer.clone(), tally: Tally::default(), sent: None });
+            self.shares.len() - 1
+        });
+        self.shares[share].tally.add(Tally { entries: 1.0, cost, ..Tally::default() });
+        share
+    }
+
+    fn end(
+        &mut self,
+        awake: Option<&Waker>,
         now: Instant,
-    ) -> Vec<(usize, Tally)> {
-        let mut tallies: Vec<(usize, Tally)> =
-            self.shares.iter().map(|share| (share.queue, share.sent)).collect();
-        for (&(share, cost), _) in self.entries.iter().zip(throttled).filter(|(_, throttled)| *throttled) {
-            tallies[share].1.refused += 1.0;
-            tallies[share].1.refused_cost += cost;
+        mut tell: impl FnMut(&Share, &mut super::State, Sent),
+    ) {
+        for share in &mut self.shares {
+            if let Some(sent) = share.sent.take() {
+                let state = &mut *lock(&share.pacer.0);
+                tell(share, state, sent);
+                state.turns.wake_first(awake, now);
+            }
         }
-        for (share, (_, tally)) in self.shares.iter().zip(&tallies) {
-            lock(&share.pacer).observe(*lock(&share.stamp), *tally, now);
-        }
-        tallies
     }
+}
 
-    pub(in crate::batch) fn on_no_answer(&self) {
-        self.shares.iter().for_each(|share| lock(&share.pacer).shrink_window());
-    }
-
-    fn charge_ceiling(&self, now: Instant) {
-        if let Some(ceiling) = &self.ceiling {
-            ceiling.send(self.shares.iter().map(|share| share.sent.cost).sum(), now);
+impl Drop for RequestCost {
+    fn drop(&mut self) {
+        if self.shares.iter().any(|share| share.sent.is_some()) {
+            self.end(None, Instant::now(), |_, state, sent| state.controller.forget(sent, 0.0));
         }
     }
 }

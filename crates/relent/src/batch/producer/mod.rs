@@ -155,7 +155,9 @@ impl<A: BatchApi> Producer<A> {
         let mut info = EntryInfo::default();
         // An entry that the adapter refuses is queued all the same, so that its failure goes the usual way.
         let _ = self.0.api.describe(entry, &mut info);
-        u32::try_from(info.bytes).unwrap_or(u32::MAX).clamp(self.0.min_weight, self.0.max_weight)
+        u32::try_from(info.bytes.max(info.memory))
+            .unwrap_or(u32::MAX)
+            .clamp(self.0.min_weight, self.0.max_weight)
     }
 
     fn accept(

@@ -42,7 +42,8 @@ pub enum StopReason {
     RepeatedFailures,
     /// More entries were invalid than `max_invalid` allows.
     TooManyInvalid,
-    /// A stream's run with no dead-letter sink holds 100,000 failures, or 256 MiB of them.
+    /// A stream's run with no dead-letter sink holds 100,000 failures, or 256 MiB of them. Or, with a sink, entries
+    /// of 1,000,000 different keys have failed, each of which blocks its key.
     TooManyFailures,
     /// The input yielded an `Err`. The entries before it were still given their chance.
     InputError,

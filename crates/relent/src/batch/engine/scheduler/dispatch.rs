@@ -1,9 +1,5 @@
 //! What to send next, or how long to wait.
 
-use std::sync::Arc;
-use std::time::Duration;
-
-use rand::RngExt;
 use tokio::time::Instant;
 
 use super::{Describe, LINGER, Request, Scheduler};
@@ -11,7 +7,7 @@ use crate::Class;
 use crate::batch::StopReason;
 use crate::batch::api::KnownKeys;
 use crate::batch::engine::backlog::OnTurn;
-use crate::batch::engine::entries::{Id, OrderKey, State};
+use crate::batch::engine::entries::{Id, State};
 use crate::batch::engine::queues::{Packed, Room};
 use crate::batch::engine::stop::RunKind;
 use crate::retry::breaker::Permit;
@@ -45,14 +41,18 @@ impl Scheduler {
             self.stop(StopReason::KeyUnknown, None);
         }
         if self.is_stopped() {
+            self.stop_waiting(now);
             return Next::Wait(None);
         }
         self.backlog.end_backoffs();
+        self.backlog.separate_hot_keys();
         let outage_ends = self.outages.gives_up_at().filter(|at| now < *at);
         if self.must_wait_for_an_event() {
+            self.stop_waiting(now);
             return Next::Wait(outage_ends);
         }
         if self.is_lingering(now) {
+            self.stop_waiting(now);
             return Next::Wait(Some(self.linger_until));
         }
         let due = match self.try_dispatch(now) {
@@ -62,8 +62,10 @@ impl Scheduler {
         let wake = due.into_iter().chain(self.backlog.queues.next_backoff_end()).min();
         if let Some(wake) = wake.filter(|_| self.calls.in_flight == 0) {
             self.idle_since = Some(now);
-            if !self.wants_input() && self.settings.retry.deadline.is_some_and(|deadline| wake >= deadline.0)
-            {
+            // A turn at a pacer can come sooner than it was promised, as other runs finish.
+            let is_certain = due.is_none() || self.outages.paused_until(now).is_some();
+            let is_too_late = self.settings.retry.deadline.is_some_and(|deadline| wake >= deadline.0);
+            if is_certain && is_too_late && !self.wants_input() {
                 self.stop(StopReason::Deadline, None);
             }
         }
@@ -86,7 +88,7 @@ impl Scheduler {
             self.backlog.set_state(id, State::Waiting);
             let Some(info) = items.describe(id.slot) else { continue };
             self.backlog.reroute(id, info);
-            self.backlog.set_key(id, OrderKey::of(info));
+            self.backlog.set_key(id, info.order_key);
             self.backlog.entries[id].refusal = info.refusal.clone();
         }
         joining.into_iter().for_each(|(id, on_turn)| self.backlog.join(id, on_turn));
@@ -114,8 +116,7 @@ impl Scheduler {
             self.fail_held();
             self.give_up_on_suspects();
         }
-        if self.outages.gives_up_at().is_some_and(|at| self.backlog.now >= at) && self.backlog.has_work_left()
-        {
+        if self.outages.has_lasted_too_long(self.backlog.now) && self.backlog.has_work_left() {
             self.stop(StopReason::RepeatedFailures, self.outages.last_error());
         }
     }
@@ -136,6 +137,11 @@ impl Scheduler {
             || self.calls.bytes_in_flight >= MAX_BYTES_IN_FLIGHT
     }
 
+    fn stop_waiting(&mut self, now: Instant) {
+        self.backlog.queues.stop_waiting(now);
+        self.settings.ceiling.iter().for_each(|ceiling| ceiling.leave(&mut self.ceiling_place, now));
+    }
+
     fn is_lingering(&self, now: Instant) -> bool {
         let (entries, bytes) = self.backlog.queues.ready_size();
         now < self.linger_until
@@ -146,16 +152,19 @@ impl Scheduler {
     }
 
     fn try_dispatch(&mut self, now: Instant) -> Next {
-        if self.backlog.queues.ready_size().0 == 0 && !self.backlog.queues.has_groups() {
-            return Next::Wait(None);
+        let has_ready = self.backlog.queues.ready_size().0 > 0 || self.backlog.queues.has_groups();
+        if let Some(until) = self.outages.paused_until(now).map(Some).or((!has_ready).then_some(None)) {
+            self.stop_waiting(now);
+            return Next::Wait(until.filter(|_| has_ready));
         }
-        if let Some(until) = self.outages.paused_until(now) {
-            return Next::Wait(Some(until));
+        let waker = &self.backlog.queues.waker;
+        let ceiling =
+            self.settings.ceiling.as_ref().map(|ceiling| ceiling.ask(&mut self.ceiling_place, waker, now));
+        if let Some(due) = ceiling.map(|ceiling| ceiling.due).filter(|due| now < *due) {
+            self.backlog.queues.stop_waiting(now);
+            return Next::Wait(Some(due));
         }
-        let ceiling = self.settings.ceiling.as_ref().map(|ceiling| ceiling.allowance(now));
-        if let Some(due) = ceiling.and_then(|ceiling| ceiling.due).filter(|due| now < *due) {
-            return Next::Wait(Some(self.stagger(due)));
-        }
+        self.settings.ceiling.iter().for_each(|ceiling| ceiling.leave(&mut self.ceiling_place, now));
         let permit = match self.settings.retry.pass_breaker(now) {
             Ok(permit) => permit.map(Permit::for_batch),
             Err(ask_again) => {
@@ -163,35 +172,35 @@ impl Scheduler {
                 if self.calls.in_flight == 0 {
                     self.backlog.stop.record_fatal_failure(StopReason::BreakerOpen, None);
                 }
+                self.stop_waiting(now);
                 return Next::Wait(Some(ask_again));
             }
         };
         let is_probe = self.outages.gives_up_at().is_some() && !self.is_small_and_unanswered();
         let room = Room {
             entries: self.next_request_size.unwrap_or(if is_probe { 1 } else { self.limits.max_entries }),
-            bytes: self.limits.max_bytes,
             cost: ceiling.map_or(f64::INFINITY, |ceiling| ceiling.cost),
             // A run of about one request gains nothing from starting slowly.
             unpaced: self.is_only_request(self.limits.max_bytes / 10),
         };
         match self.backlog.queues.pack(&self.backlog.entries, room, now) {
             Packed::Request(ids) => Next::Send(self.launch(ids, permit, now)),
-            Packed::Wait(due) => Next::Wait(due.map(|due| self.stagger(due))),
+            Packed::Wait(due) => Next::Wait(due),
         }
     }
 
-    /// Runs that share a pacer would otherwise wake in the same order each time, and the last would starve.
-    fn stagger(&mut self, due: Instant) -> Instant {
-        due + Duration::from_micros(self.rng.random_range(0..2_000))
-    }
-
     fn launch(&mut self, ids: Vec<Id>, permit: Option<Permit>, now: Instant) -> Request {
+        // A lone request has no pace to keep, so the client may retry it as it would without us.
+        let is_alone = self.calls.made == 0
+            && self.backlog.stop.input_ended()
+            && self.backlog.entries.len() == ids.len()
+            && !self.backlog.queues.is_shared(self.backlog.entries[ids[0]].route);
         let (mut bytes, mut attempts_used) = (0, 0);
         for &id in &ids {
             self.backlog.set_state(id, State::InFlight);
             let entry = &mut self.backlog.entries[id];
             (bytes, attempts_used) = (bytes + entry.bytes, attempts_used.max(entry.attempts));
-            if !entry.maybe_reordered && self.backlog.ordering.is_doubted(&entry.key, now) {
+            if !entry.maybe_reordered && self.backlog.ordering.is_doubted(entry.key, now) {
                 entry.maybe_reordered = true;
                 self.backlog.ledger.report.maybe_reordered += 1;
             }
@@ -203,12 +212,14 @@ impl Scheduler {
         self.calls.made += 1;
         self.calls.in_flight += 1;
         self.calls.bytes_in_flight += bytes;
-        let cost =
-            self.backlog.queues.launch(&ids, &self.backlog.entries, self.settings.ceiling.clone(), now);
+        let cost = self.backlog.queues.charge(&ids, &self.backlog.entries, now);
+        self.settings.ceiling.iter().for_each(|ceiling| ceiling.charge(cost.total(), now));
         Request {
             is_retrial: matches!(ids[..], [id] if self.suspects.others_got_through(&self.backlog.entries[id])),
             allowance: self.allowance(attempts_used),
-            cost: Arc::new(cost),
+            client_retries_throttles: is_alone
+                || !self.settings.retry.policy.after_sdk().retries(Class::Throttled),
+            cost,
             number: self.calls.made,
             sent_at: now,
             ids,

@@ -23,7 +23,7 @@ use super::stop::RunKind;
 use super::suspects::Suspects;
 use crate::Cause;
 use crate::batch::api::{BatchError, Changed, EntryInfo, KnownKeys, Limits};
-use crate::batch::pacing::RequestCost;
+use crate::batch::pacing::{Place, RequestCost, Waker};
 use crate::batch::report::Stop;
 use crate::batch::settings::Settings;
 use crate::batch::{Failure, Report, StopReason};
@@ -34,6 +34,8 @@ const LINGER: Duration = Duration::from_millis(10);
 /// A run of no more requests than this does not probe until it has been answered. It makes only the requests that
 /// the bare SDK would, which is what a test against a failing wire counts on.
 const SMALL_RUN: usize = 8;
+/// Entries that are read long before they are sent have left the processor's cache by then.
+const READ_AHEAD: usize = 512;
 
 /// The scheduler's way to ask the adapter about the entry in a slot.
 pub(super) trait Describe {
@@ -51,7 +53,9 @@ pub(super) struct Request {
     pub(super) attempts_used: u32,
     /// The most transmissions that the client may make of it.
     pub(super) allowance: u32,
-    pub(super) cost: std::sync::Arc<RequestCost>,
+    /// Whether the client may retry a throttle by itself. It would do so outside the pacing.
+    pub(super) client_retries_throttles: bool,
+    cost: RequestCost,
     number: u64,
     bytes: usize,
     sent_at: Instant,
@@ -83,6 +87,8 @@ pub(super) struct Scheduler {
     idle_since: Option<Instant>,
     /// A look-up changed the keys. The entries take their new ones once none is in flight.
     has_stale_keys: bool,
+    /// This run's place among those that wait on the caller's ceiling.
+    ceiling_place: Place,
     /// Half the size of an invalid request whose entries went back to wait for a look-up.
     next_request_size: Option<usize>,
 }
@@ -99,6 +105,7 @@ impl Scheduler {
         if let RunKind::List(_) = kind {
             // The entries are in memory already, and the more we see of them, the less a hot key holds up.
             settings.max_buffered_bytes = usize::MAX;
+            settings.max_buffered_entries = settings.max_buffered_entries.saturating_mul(8);
         }
         Self {
             backlog: Backlog::new(&limits, &settings, kind, sinks, now),
@@ -111,6 +118,7 @@ impl Scheduler {
             linger_until: now,
             idle_since: None,
             has_stale_keys: false,
+            ceiling_place: Place::default(),
             next_request_size: None,
             limits,
             settings,
@@ -118,12 +126,19 @@ impl Scheduler {
     }
 
     pub(super) fn wants_input(&self) -> bool {
-        let Backlog { entries, ledger, stop, .. } = &self.backlog;
+        let Backlog { entries, ledger, stop, queues, .. } = &self.backlog;
+        let read_ahead = self.limits.max_entries.saturating_mul(SMALL_RUN + 1).max(READ_AHEAD);
         let (failures, failure_bytes) = ledger.sink_backlog();
         !stop.input_ended()
             && !stop.is_stopped()
             && entries.len() + failures < self.settings.max_buffered_entries
-            && entries.bytes() + failure_bytes < self.settings.max_buffered_bytes
+            && entries.memory() + failure_bytes < self.settings.max_buffered_bytes
+            && (self.settings.coalesce || self.limits.read_only || !queues.has_plenty(read_ahead))
+    }
+
+    /// Wakes the run when it may be its turn at a pacer that other runs use too.
+    pub(super) fn waker(&self) -> Waker {
+        self.backlog.queues.waker.clone()
     }
 
     pub(super) fn admit(&mut self, slot: usize, items: &mut dyn Describe, now: Instant) {
@@ -236,6 +251,11 @@ impl Scheduler {
 
     fn insert(&mut self, slot: usize, items: &mut dyn Describe) -> Id {
         let id = self.backlog.insert(slot, items.describe(slot).expect("a new entry is not in flight"));
+        self.backlog.queues.sample(
+            &self.backlog.entries[id],
+            || items.partition_name(slot),
+            self.backlog.now,
+        );
         if self.settings.coalesce {
             // The entry may be the first for its table, whose key has not been checked.
             self.backlog.ordering.set_known_keys(items.known_keys());
@@ -260,12 +280,21 @@ impl Scheduler {
             && self.backlog.stop.input_ended()
             && self.settings.ceiling.is_none()
             && self.backlog.entries.len() <= self.limits.max_entries
-            && self.backlog.entries.bytes() <= self.limits.max_bytes + spare_bytes
+            && self.backlog.queues.ready_size().1 <= self.limits.max_bytes + spare_bytes
     }
 
     fn is_small_and_unanswered(&self) -> bool {
         !self.outages.was_ever_answered()
             && self.backlog.stop.input_ended()
             && self.backlog.entries.len() <= self.limits.max_entries.saturating_mul(SMALL_RUN)
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        self.settings
+            .ceiling
+            .iter()
+            .for_each(|ceiling| ceiling.leave(&mut self.ceiling_place, Instant::now()));
     }
 }

@@ -54,6 +54,10 @@ impl Scheduler {
             (RetryReason::RequestError(class, stop), _) => (class.into(), self.client_stop_for(id, stop)),
             _ => (Class::Transient.into(), None),
         };
+        let route = self.backlog.entries[id].route;
+        // In an outage or a closure, the short end of the jitter would use up the attempts before it is over.
+        let must_last = self.outages.is_ongoing() && matches!(round.reason, RetryReason::Released)
+            || self.backlog.entries[id].attempts > 3 && self.backlog.queues.is_closed(route);
         let entry = &mut self.backlog.entries[id];
         let failing = Failing {
             class: verdict.class(),
@@ -65,7 +69,7 @@ impl Scheduler {
         let mut decider = Decider {
             retry: &self.settings.retry,
             now: self.backlog.now,
-            draw: round.draw,
+            draw: if must_last { (1.0 + round.draw) / 2.0 } else { round.draw },
             retry_after: round.retry_after.max(verdict.retry_after().unwrap_or_default()),
             gives_up_early: false,
             paid: round.paid,
@@ -115,11 +119,7 @@ impl Scheduler {
         if held.is_empty() {
             return;
         }
-        let mut round = RetryRound { reason: RetryReason::Released, ..self.new_round(None) };
-        if self.outages.is_ongoing() {
-            // These are the only probes left, and their attempts must last through the outage.
-            round.draw = (1.0 + round.draw) / 2.0;
-        }
+        let round = RetryRound { reason: RetryReason::Released, ..self.new_round(None) };
         self.schedule_retries(&held, round);
     }
 
@@ -135,7 +135,7 @@ impl Scheduler {
     /// Sends an entry that was rejected alone once more if that would settle whether it is at fault.
     pub(super) fn retry_or_hold_suspect(&mut self, id: Id) {
         if self.suspects.others_got_through(&self.backlog.entries[id]) {
-            return self.backlog.send_together(vec![id], self.backlog.now);
+            return self.backlog.resend_at_once(vec![id]);
         }
         self.backlog.set_state(id, State::Suspect);
         self.suspects.ids.push(id);

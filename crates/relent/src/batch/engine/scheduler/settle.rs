@@ -5,12 +5,13 @@ use tokio::time::Instant;
 use super::retries::RetryReason;
 use super::{Describe, Request, Scheduler};
 use crate::batch::StopReason;
-use crate::batch::api::{BatchError, Blame};
+use crate::batch::api::{BatchError, Blame, OrderKey};
 use crate::batch::engine::backlog::OnTurn;
-use crate::batch::engine::entries::{Id, OrderKey, State};
+use crate::batch::engine::entries::{Id, State};
 use crate::batch::engine::outage::Unanswered;
 use crate::batch::engine::stop::RoundResult;
-use crate::retry::call::{CallRecord, ClientEvent};
+use crate::batch::pacing::Fate;
+use crate::retry::call::CallRecord;
 use crate::{Cause, Class};
 
 /// For each entry its error, or `None` if it succeeded. Or the error of the whole request.
@@ -46,8 +47,8 @@ impl Scheduler {
         let any_succeeded = errors.as_ref().is_ok_and(|errors| errors.iter().any(Option::is_none));
         let error = errors.as_ref().err().cloned();
         let class = match errors {
-            Ok(errors) => self.settle_entries(&request, &record, errors, items),
-            Err(error) => Some(self.settle_request_error(&request, &record, error)),
+            Ok(errors) => self.settle_entries(&mut request, &record, errors, items),
+            Err(error) => Some(self.settle_request_error(&mut request, &record, error)),
         };
         if self.outages.was_ever_answered() && !self.outages.is_ongoing() {
             self.release_held();
@@ -75,9 +76,8 @@ impl Scheduler {
         self.backlog.ledger.report.requests += 1;
         self.backlog.ledger.report.attempts += ids.len() as u64;
         if let Some(errors) = errors.as_ref().ok().filter(|errors| !errors.is_empty()) {
-            let cost = self.backlog.queues.launch(&ids, &self.backlog.entries, None, now);
-            self.backlog.queues.land(&cost);
-            self.backlog.queues.record_reply(&cost, errors.iter().map(is_throttled), now);
+            let mut cost = self.backlog.queues.charge(&ids, &self.backlog.entries, now);
+            self.backlog.queues.record_reply(&mut cost, errors.iter().map(fate), now);
             if errors.iter().any(is_throttled) {
                 self.record_throttle(None);
             }
@@ -114,7 +114,9 @@ impl Scheduler {
         }
         self.calls.in_flight -= 1;
         self.calls.bytes_in_flight -= request.bytes;
-        self.backlog.queues.land(&request.cost);
+        if let Some(ceiling) = self.settings.ceiling.as_ref().filter(|_| record.transmissions > 1) {
+            ceiling.charge(request.cost.total() * f64::from(record.transmissions - 1), self.backlog.now);
+        }
         let (report, count) = (&mut self.backlog.ledger.report, request.ids.len() as u64);
         report.requests += u64::from(record.transmissions);
         report.sdk_retries += u64::from(record.transmissions.saturating_sub(1));
@@ -149,16 +151,21 @@ impl Scheduler {
     /// Acts on a reply with a result for each entry. Returns what the breaker is told: `None` if any succeeded.
     fn settle_entries(
         &mut self,
-        request: &Request,
+        request: &mut Request,
         record: &CallRecord,
         errors: Vec<Option<BatchError>>,
         items: &dyn Describe,
     ) -> Option<Class> {
         let (now, any_throttled) = (self.backlog.now, errors.iter().any(is_throttled));
         self.outages.record_answer(now);
-        self.backlog.queues.record_reply(&request.cost, errors.iter().map(is_throttled), now);
-        if any_throttled {
-            self.isolate_hot_keys(&request.ids, &errors, items);
+        let by_key: Vec<bool> =
+            (0..errors.len()).map(|at| any_throttled && request.cost.is_limited_by_key(at)).collect();
+        self.backlog.queues.record_reply(&mut request.cost, errors.iter().map(fate), now);
+        for ((id, error), _) in
+            request.ids.iter().zip(&errors).zip(by_key).filter(|(_, by_key)| any_throttled && !by_key)
+        {
+            let (route, name) = (self.backlog.entries[*id].route, || items.partition_name(id.slot));
+            self.backlog.queues.watch_key(route, is_throttled(error), name, now);
         }
         if any_throttled || record.throttles > 0 {
             self.record_throttle(record.throttling_reason.clone());
@@ -168,8 +175,14 @@ impl Scheduler {
         let mut failed = Vec::new();
         for (&id, error) in request.ids.iter().zip(errors) {
             if let Some(error) = error {
-                self.record_entry_error(id, error);
-                failed.push(id);
+                // Each such reply has a success, so this cannot go on for ever.
+                if error.blame() == Blame::ReplySize && class.is_none() {
+                    self.backlog.entries[id].attempts -= 1;
+                    self.backlog.set_state(id, State::Ready);
+                } else {
+                    self.record_entry_error(id, error);
+                    failed.push(id);
+                }
                 continue;
             }
             self.suspects.record_success(self.backlog.entries[id].route.target, request.number);
@@ -201,16 +214,6 @@ impl Scheduler {
         }
     }
 
-    fn isolate_hot_keys(&mut self, ids: &[Id], errors: &[Option<BatchError>], items: &dyn Describe) {
-        let throttled = ids.iter().copied().zip(errors.iter().map(is_throttled));
-        for id in self.backlog.queues.record_partitions(throttled, &self.backlog.entries) {
-            let (route, now) = (self.backlog.entries[id].route, self.backlog.now);
-            if self.backlog.queues.isolate_if_hot(route, || items.partition_name(id.slot), now) {
-                self.backlog.reroute_hot_keys();
-            }
-        }
-    }
-
     fn record_throttle(&mut self, reason: Option<String>) {
         if self.adviser.record_throttle(reason, self.backlog.now) {
             self.update_advice();
@@ -218,11 +221,17 @@ impl Scheduler {
     }
 
     /// Acts on the failure of a whole request, and returns its class for the breaker.
-    fn settle_request_error(&mut self, request: &Request, record: &CallRecord, error: BatchError) -> Class {
+    fn settle_request_error(
+        &mut self,
+        request: &mut Request,
+        record: &CallRecord,
+        error: BatchError,
+    ) -> Class {
         let (class, now) = (record.class(error.class()), self.backlog.now);
         request.ids.iter().for_each(|id| self.backlog.entries[*id].last_error = Some(error.clone()));
         if matches!(error.blame(), Blame::AnEntry | Blame::Unknown) {
             self.outages.record_rejection();
+            request.cost.refund(&self.backlog.queues.waker, now);
             self.split(request, record.transmissions.min(1), error.blame());
             return class;
         }
@@ -235,15 +244,22 @@ impl Scheduler {
         if class == Class::Throttled {
             self.outages.record_answer(now);
             self.record_throttle(record.throttling_reason.clone());
+            self.backlog.queues.record_reply(
+                &mut request.cost,
+                request.ids.iter().map(|_| Fate::TurnedAway),
+                now,
+            );
             // The adapter knows a word for throttling that the client does not.
             if record.last_failure != Some(Class::Throttled) {
-                request.cost.on_client_event(ClientEvent::Throttled, now);
                 self.backlog.ledger.report.throttled += request.ids.len() as u64;
             }
         } else {
-            request.cost.on_no_answer();
+            request.cost.record_silence(&self.backlog.queues.waker, now);
             let (sent_at, retry_after, draw) = (request.sent_at, round.retry_after, round.draw);
-            self.outages.record_silence(Unanswered { sent_at, error: &error, retry_after, draw }, now);
+            self.outages.record_silence(
+                Unanswered { sent_at, transmissions: record.transmissions, error: &error, retry_after, draw },
+                now,
+            );
         }
         let retried_as =
             if error.blame() == Blame::Credentials { self.class_of_bad_credentials() } else { class };
@@ -287,11 +303,19 @@ impl Scheduler {
             self.next_request_size = Some(left.len());
             return ids.iter().for_each(|id| self.backlog.set_state(*id, State::Ready));
         }
-        self.backlog.send_together(right.to_vec(), self.backlog.now);
-        self.backlog.send_together(left.to_vec(), self.backlog.now);
+        self.backlog.resend_at_once(right.to_vec());
+        self.backlog.resend_at_once(left.to_vec());
     }
 }
 
 fn is_throttled(error: &Option<BatchError>) -> bool {
     error.as_ref().is_some_and(|error| error.class() == Class::Throttled)
+}
+
+fn fate(error: &Option<BatchError>) -> Fate {
+    match error.as_ref().map(BatchError::class) {
+        None => Fate::Accepted,
+        Some(Class::Throttled | Class::MayHaveApplied) => Fate::TurnedAway,
+        Some(_) => Fate::Neutral,
+    }
 }

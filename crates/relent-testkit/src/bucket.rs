@@ -4,14 +4,14 @@ use tokio::time::Instant;
 
 /// A token bucket that starts full.
 #[derive(Debug, Clone)]
-pub(crate) struct Capacity {
+pub(crate) struct Bucket {
     per_second: f64,
     burst: f64,
     level: f64,
     at: Instant,
 }
 
-impl Capacity {
+impl Bucket {
     /// With one second of burst.
     pub(crate) fn new(per_second: f64) -> Self {
         Self::with_burst(per_second, per_second)

@@ -1,0 +1,117 @@
+//! The table and the worst cases over many generated runs.
+
+use clap::Args;
+use relent_bench::generated::{Case, Score, in_parallel, percentile};
+use relent_bench::senders::Sender;
+use relent_testkit::Conditions;
+
+pub const WIDTHS: [usize; 4] = [1, 4, 16, 64];
+/// A loop that takes this many times the floor is cut off.
+pub const PATIENCE: f64 = 4.0;
+
+#[derive(Args)]
+pub struct Options {
+    #[arg(long, default_value_t = 100_000)]
+    first_seed: u64,
+    #[arg(long, default_value_t = 1_000)]
+    runs: u64,
+    /// Runs the backon loops on this many of the seeds, and on any other where one could be much faster
+    #[arg(long, default_value_t = 100)]
+    with_loops: u64,
+    /// Skips loads of more units than this, for a quick look
+    #[arg(long, default_value_t = f64::INFINITY)]
+    max_units: f64,
+    /// Runs only the conditions whose description contains this
+    #[arg(long, default_value = "")]
+    filter: String,
+    /// Prints this many of the worst runs
+    #[arg(long, default_value_t = 10)]
+    worst: usize,
+}
+
+pub struct Run {
+    seed: u64,
+    description: String,
+    pub ours: Score,
+    /// One for each width, or none.
+    pub loops: Vec<Score>,
+    /// The loops ran because of the seed, and not because relent was slow, so they are a fair sample.
+    pub is_sampled: bool,
+}
+
+pub fn measure(options: &Options) -> Vec<Run> {
+    in_parallel(options.first_seed..options.first_seed + options.runs, |seed| {
+        let conditions = Conditions::generate(seed);
+        let description = conditions.to_string();
+        if !description.contains(&options.filter)
+            || conditions.partition_keys().len() as f64 * conditions.units() > options.max_units
+        {
+            return None;
+        }
+        let case = Case::new(seed);
+        let ours = case.score(Sender::Relent, 100.0);
+        let is_sampled = seed - options.first_seed < options.with_loops;
+        // No loop beats the floor.
+        let could_lose = options.with_loops > 0 && ours.seconds > 1.5 * case.floor + 1.0;
+        let widths = WIDTHS.into_iter().filter(|_| is_sampled || could_lose);
+        let loops = widths.map(|width| case.score(Sender::Backon(width), PATIENCE.max(ours.time))).collect();
+        Some(Run { seed, description, ours, loops, is_sampled })
+    })
+}
+
+pub fn print(runs: &[Run], options: &Options) {
+    println!(
+        "| | Runs | Median time ÷ floor | 95th percentile | Median sends | 95th percentile | Runs that left entries unwritten |"
+    );
+    println!("|---|---|---|---|---|---|---|");
+    let row = |name: &str, scores: Vec<Score>| {
+        let figure = |of: fn(&Score) -> f64, share: f64| match percentile(scores.iter().map(of), share) {
+            cut_off
+                if name != "relent"
+                    && cut_off >= PATIENCE - 0.001
+                    && of(&Score { time: 1.0, sends: 0.0, ..scores[0] }) > 0.0 =>
+            {
+                format!("over {PATIENCE}")
+            }
+            value => format!("{value:.3}"),
+        };
+        let figures = [
+            figure(|it| it.time, 0.5),
+            figure(|it| it.time, 0.95),
+            figure(|it| it.sends, 0.5),
+            figure(|it| it.sends, 0.95),
+        ];
+        let failed = scores.iter().filter(|score| score.failed > 0).count();
+        println!("| {name} | {} | {} | {failed} |", scores.len(), figures.join(" | "));
+    };
+    row("relent", runs.iter().map(|run| run.ours).collect());
+    for (at, width) in WIDTHS.into_iter().enumerate().filter(|_| options.with_loops > 0) {
+        row(
+            &format!("backon × {width}"),
+            runs.iter().filter(|run| run.is_sampled).map(|run| run.loops[at]).collect(),
+        );
+    }
+    let best_loop = |run: &Run| {
+        run.loops.iter().filter(|it| it.failed == 0).map(|it| it.seconds).fold(f64::INFINITY, f64::min)
+    };
+    let losses: Vec<&Run> = runs.iter().filter(|run| run.ours.seconds > 1.5 * best_loop(run) + 1.0).collect();
+    println!("\n{} runs took over 1.5 × the best loop's time and a second.", losses.len());
+    let line = |run: &&Run| {
+        let Score { seconds, time, sends, failed } = run.ours;
+        println!(
+            "{}: {time:.2} ({seconds:.0} s), {sends:.2}, {failed} failed: {}",
+            run.seed, run.description
+        );
+    };
+    losses.iter().for_each(line);
+    for (title, badness) in [
+        ("slowest", (|it| it.time + it.failed as f64) as fn(&Score) -> f64),
+        ("most wasteful", |it| it.sends),
+    ] {
+        let mut sorted: Vec<&Run> = runs.iter().collect();
+        sorted.sort_by(|a, b| badness(&b.ours).total_cmp(&badness(&a.ours)));
+        let mean = runs.iter().map(|run| badness(&run.ours).min(2.0)).sum::<f64>() / runs.len() as f64;
+        println!("\nThe {title} (mean {mean:.4}):");
+        sorted.iter().take(options.worst).for_each(line);
+    }
+}

@@ -1,0 +1,154 @@
+//! Chooses the entries of the next request.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use tokio::time::Instant;
+
+use super::{CapacityQueue, QueueKind, Queues};
+use crate::batch::engine::entries::{Entries, Id};
+use crate::batch::pacing::Allowance;
+
+/// Limits on one request, beside each queue's pacing.
+pub(in crate::batch::engine) struct Room {
+    pub(in crate::batch::engine) entries: usize,
+    pub(in crate::batch::engine) cost: f64,
+    /// Once any queue is due, take all that fits.
+    pub(in crate::batch::engine) unpaced: bool,
+}
+
+pub(in crate::batch::engine) enum Packed {
+    /// In input order.
+    Request(Vec<Id>),
+    /// Until this time, or the next event.
+    Wait(Option<Instant>),
+}
+
+/// What one queue may put in the request.
+#[derive(Clone, Copy, Default)]
+struct Offer {
+    cost: f64,
+    is_probe: bool,
+    /// For a table: the cost that its keys' pacers allow, and when the first of them is due.
+    keys_cost: f64,
+    keys_due: Option<Instant>,
+}
+
+impl Queues {
+    /// The caller takes the entries out of their queues.
+    pub(in crate::batch::engine) fn pack(&mut self, entries: &Entries, room: Room, now: Instant) -> Packed {
+        if !self.groups.is_empty() {
+            return self.next_group(entries, now);
+        }
+        // One queue that is due sets off a request, and the others add what they can afford.
+        let (mut offers, due) = self.ask_pacers(now);
+        if due.is_none_or(|due| now < due) {
+            return Packed::Wait(due);
+        }
+        if room.unpaced {
+            offers.iter_mut().filter(|offer| !offer.is_probe).for_each(|offer| offer.cost = f64::INFINITY);
+        }
+        let ids = self.fill(&mut offers, entries, room);
+        if ids.is_empty() {
+            Packed::Wait(Some(now + std::time::Duration::from_millis(1)))
+        } else {
+            Packed::Request(ids)
+        }
+    }
+
+    fn next_group(&mut self, entries: &Entries, now: Instant) -> Packed {
+        let group = &self.groups[0];
+        let (home, mut due) = (entries[group.ids[0]].route.home, group.not_before);
+        let is_asking = !group.is_paid_for && due <= now;
+        for (number, queue) in self.queues.iter_mut().enumerate() {
+            if is_asking && number == home {
+                let cost = group.ids.iter().map(|id| entries[*id].cost).sum();
+                due = queue.pacer.ask(cost, &mut queue.place, &self.waker, now).due;
+            } else {
+                queue.pacer.leave(&mut queue.place, now);
+            }
+        }
+        self.groups
+            .pop_front_if(|_| due <= now)
+            .map_or(Packed::Wait(Some(due)), |group| Packed::Request(group.ids))
+    }
+
+    /// Each queue's offer, and when the first is due.
+    fn ask_pacers(&mut self, now: Instant) -> (Vec<Offer>, Option<Instant>) {
+        let (mut offers, mut first_due) = (vec![Offer::default(); self.queues.len()], None);
+        let (waker, max_entries) = (&self.waker, self.limits.max_entries as f64);
+        let one_request =
+            |queue: &CapacityQueue| queue.ready.cost * (max_entries / queue.ready.len as f64).min(1.0);
+        let ask = |queue: &mut CapacityQueue, waiting: f64| {
+            let allowance = (waiting > 0.0).then(|| queue.pacer.ask(waiting, &mut queue.place, waker, now));
+            if allowance.is_none() {
+                queue.pacer.leave(&mut queue.place, now);
+            }
+            allowance
+        };
+        for (number, queue) in self.queues.iter_mut().enumerate() {
+            let QueueKind::Key { home, .. } = queue.kind else { continue };
+            let waiting = one_request(queue);
+            let Some(Allowance { cost, due, is_probe }) = ask(queue, waiting) else { continue };
+            offers[number] = Offer { cost, is_probe, ..Offer::default() };
+            offers[home].keys_cost += if due <= now { waiting } else { 0.0 };
+            offers[home].keys_due = offers[home].keys_due.into_iter().chain([due]).min();
+        }
+        for (queue, offer) in self.queues.iter_mut().zip(&mut offers) {
+            if matches!(queue.kind, QueueKind::Key { .. }) {
+                continue;
+            }
+            let allowance = ask(queue, one_request(queue).max(offer.keys_cost.min(max_entries)));
+            (offer.cost, offer.is_probe) = allowance.map_or((0.0, false), |it| (it.cost, it.is_probe));
+            let keys_due = offer.keys_due.filter(|due| now < *due);
+            first_due = [first_due, allowance.map(|it| it.due), keys_due].into_iter().flatten().min();
+        }
+        (offers, first_due)
+    }
+
+    /// Each queue gets a share of the request in proportion to its backlog. For mixed input that comes to input
+    /// order, and for input that is sorted by key it lets the keys run side by side and finish together.
+    fn fill(&mut self, offers: &mut [Offer], entries: &Entries, room: Room) -> Vec<Id> {
+        let home_of = |number: usize, queue: &CapacityQueue| {
+            if let QueueKind::Key { home, .. } = queue.kind { home } else { number }
+        };
+        let can_go = |number: usize, queue: &CapacityQueue, offers: &[Offer]| {
+            queue.ready.len > 0 && offers[number].cost > 0.0 && offers[home_of(number, queue)].cost > 0.0
+        };
+        // The bits of numbers that are not negative sort as the numbers do.
+        let mut next: BinaryHeap<Reverse<(u64, usize)>> = (self.queues.iter().enumerate())
+            .filter(|(number, queue)| can_go(*number, queue, offers))
+            .map(|(number, queue)| Reverse((queue.lead.to_bits(), number)))
+            .collect();
+        let mut ids = Vec::with_capacity(room.entries.min(self.ready));
+        let (mut bytes, mut cost, mut least_lead) = (0, 0.0, 0.0);
+        while ids.len() < room.entries
+            && (cost < room.cost || ids.is_empty())
+            && let Some(Reverse((_, number))) = next.pop()
+        {
+            let queue = &mut self.queues[number];
+            let home = home_of(number, queue);
+            let is_probe = offers[number].is_probe || offers[home].is_probe;
+            let pop = if is_probe { super::Ready::pop_for_probe } else { super::Ready::pop };
+            let Some(id) = can_go(number, queue, offers).then(|| pop(&mut queue.ready, entries)).flatten()
+            else {
+                continue;
+            };
+            let entry = &entries[id];
+            if bytes + entry.bytes > self.limits.max_bytes {
+                queue.ready.put_back(id, entry);
+                break;
+            }
+            ids.push(id);
+            (bytes, cost, least_lead) = (bytes + entry.bytes, cost + entry.cost, queue.lead);
+            offers[home].cost -= entry.cost;
+            offers[number].cost -= if number == home { 0.0 } else { entry.cost };
+            // The floor lets a queue with little left finish, so that the checkpoint moves on.
+            queue.lead += 1.0 / queue.ready.len.max(self.ready / 64) as f64;
+            next.push(Reverse((queue.lead.to_bits(), number)));
+        }
+        self.queues.iter_mut().for_each(|queue| queue.lead = (queue.lead - least_lead).max(0.0));
+        ids.sort_unstable();
+        ids
+    }
+}

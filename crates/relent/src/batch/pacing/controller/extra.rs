@@ -1,0 +1,134 @@
+//! How much may be in flight on top of the safe rate.
+//!
+//! A *credit* accrues as a small share of the rate, and pays for every throttled entry, which bounds the waste. Extra
+//! that is accepted *earns* more, so capacity that has come free is taken up in a few round trips.
+
+use tokio::time::Instant;
+
+/// The share of the rate that may be wasted on looking for more.
+const WASTE_SHARE: f64 = 0.025;
+/// A slow service is still tried this many entries a second, or a change would go unseen for minutes.
+const MIN_TRIES: f64 = 0.25;
+/// Unspent credit stops at this many seconds of the rate, or one round trip, or this many entries if that is more.
+const MAX_CREDIT: (f64, f64) = (0.1, 5.0);
+/// A debt is forgiven past this many seconds of credit: a closure must not be paid for long after it has ended.
+const MAX_DEBT_SECONDS: f64 = 0.6;
+/// What is earned grows e-fold in this many seconds.
+const GROWTH_SECONDS: f64 = 0.2;
+/// At the start that time lengthens to this. A long climb means a deep bucket, and a fall from a great height.
+const SLOWEST_GROWTH_SECONDS: f64 = 1.0;
+/// The most growth in a round trip, which bounds the overshoot when round trips are long.
+const MAX_GROWTH: f64 = 0.75;
+
+/// The sizes that the controller's amounts are relative to.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Scale {
+    /// The safe rate, or 0 before it is measured.
+    pub(super) rate: f64,
+    pub(super) entry_cost: f64,
+    /// In seconds.
+    pub(super) round_trip: f64,
+    /// How many entries may be throttled by chance alone.
+    pub(super) chance: f64,
+}
+
+impl Scale {
+    fn credit_per_second(self) -> f64 {
+        (self.rate * WASTE_SHARE).max(self.entry_cost * MIN_TRIES)
+    }
+}
+
+pub(super) struct Extra {
+    start_window: f64,
+    credit: f64,
+    earned: f64,
+    earned_before_cut: f64,
+    earning_since: Option<Instant>,
+    last_reply: Instant,
+}
+
+impl Extra {
+    pub(super) fn new(start_window: f64, now: Instant) -> Self {
+        let earned = start_window;
+        Self {
+            start_window,
+            credit: 0.0,
+            earned,
+            earned_before_cut: 0.0,
+            earning_since: None,
+            last_reply: now,
+        }
+    }
+
+    pub(super) fn start_window(&self) -> f64 {
+        self.start_window
+    }
+
+    pub(super) fn earned(&self) -> f64 {
+        self.earned
+    }
+
+    pub(super) fn allowed(&self) -> f64 {
+        self.credit.max(0.0) + self.earned
+    }
+
+    pub(super) fn seconds_in_debt(&self, scale: Scale) -> f64 {
+        -self.credit / scale.credit_per_second()
+    }
+
+    pub(super) fn accrue(&mut self, seconds: f64, scale: Scale) {
+        let most = (scale.rate * MAX_CREDIT.0.max(scale.round_trip)).max(scale.entry_cost * MAX_CREDIT.1);
+        self.credit = (self.credit + scale.credit_per_second() * seconds).min(most);
+    }
+
+    pub(super) fn pay(&mut self, wasted: f64, scale: Scale) {
+        let for_entries = scale.entry_cost * (MAX_DEBT_SECONDS + scale.chance);
+        self.credit =
+            (self.credit - wasted).max(-(scale.credit_per_second() * MAX_DEBT_SECONDS).max(for_entries));
+    }
+
+    /// For a reply with no sign of congestion, to a request that had `accepted` extra.
+    pub(super) fn earn(
+        &mut self,
+        accepted: f64,
+        in_flight: f64,
+        sent_at: Instant,
+        scale: Scale,
+        now: Instant,
+    ) {
+        let since_last_reply = now - std::mem::replace(&mut self.last_reply, now);
+        // What a sender does not use has not been tried, and earns nothing.
+        let in_use = 2.0 * (in_flight + accepted) + self.start_window + scale.rate * scale.round_trip;
+        if accepted == 0.0 || self.earned > in_use {
+            return;
+        }
+        let earning_for = (now - *self.earning_since.get_or_insert(now)).as_secs_f64();
+        let growth_seconds = match scale.rate == 0.0 {
+            true => (earning_for / 2.0).clamp(GROWTH_SECONDS * MAX_GROWTH, SLOWEST_GROWTH_SECONDS),
+            false => GROWTH_SECONDS,
+        };
+        // One turn of the window takes a round trip, or the time between replies when those are sparse.
+        let turn = (now - sent_at).as_secs_f64().max(since_last_reply.as_secs_f64().clamp(0.002, 0.1));
+        self.earned += accepted * (turn / growth_seconds).min(MAX_GROWTH);
+    }
+
+    /// At a cut.
+    pub(super) fn end(&mut self) {
+        (self.earned_before_cut, self.earned, self.earning_since) = (self.earned, 0.0, None);
+    }
+
+    /// When the last cut turns out not to have been for lack of capacity.
+    pub(super) fn restore(&mut self) {
+        (self.credit, self.earned) = (self.credit.max(0.0), self.earned.max(self.earned_before_cut / 2.0));
+    }
+
+    pub(super) fn restart(&mut self) {
+        (self.credit, self.earned) = (self.credit.max(0.0), self.earned.max(self.start_window));
+        self.earning_since = None;
+    }
+
+    /// When replies fail to come. That is no sign of a rate, so the start window is left.
+    pub(super) fn shrink(&mut self, cost: f64) {
+        self.earned = self.earned.min((self.earned - cost).max(self.start_window));
+    }
+}

@@ -1,0 +1,83 @@
+//! Measures a service's capacity, each time that it throttles.
+//!
+//! A service that throttles has nothing saved up, so it has just accepted at least its rate. Both the last second and
+//! the time since an earlier throttle therefore give an upper bound, whether it counts in a bucket or in windows.
+//! The second leaves out what had been saved up, and is exact for a bucket.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::extra::Scale;
+
+/// Replies this close together are kept as one, which bounds the memory.
+const GRAIN: Duration = Duration::from_millis(10);
+/// A measurement spans a second, as services count by the second. On a slow one it spans this many entries instead,
+/// within this many seconds.
+const LONG_SPAN: (f64, f64) = (8.0, 4.0);
+/// Replies are kept for this many seconds. The average over them holds the estimate up through a short dip.
+const MEMORY_SECONDS: f64 = 7.0;
+/// A throttle younger than this share of the span is too close to measure from. The first ones may be closer, as there
+/// is nothing better yet.
+const MIN_AGE: f64 = 0.4;
+const MIN_FIRST_AGE: f64 = 0.075;
+
+#[derive(Default)]
+pub(super) struct Meter {
+    /// The latest last.
+    readings: VecDeque<Reading>,
+    total: f64,
+}
+
+struct Reading {
+    at: Instant,
+    /// The cost accepted in all, up to and with these replies.
+    total: f64,
+    was_throttled: bool,
+}
+
+impl Meter {
+    pub(super) fn total(&self) -> f64 {
+        self.total
+    }
+
+    pub(super) fn record(&mut self, accepted: f64, was_throttled: bool, scale: Scale, now: Instant) {
+        self.total += accepted;
+        match self.readings.back_mut().filter(|last| now - last.at < GRAIN) {
+            Some(last) => {
+                (last.total, last.was_throttled) = (self.total, last.was_throttled || was_throttled)
+            }
+            None => self.readings.push_back(Reading { at: now, total: self.total, was_throttled }),
+        }
+        let memory = MEMORY_SECONDS.max(span(scale) * 2.0);
+        while self.readings.get(1).is_some_and(|second| (now - second.at).as_secs_f64() > memory) {
+            self.readings.pop_front();
+        }
+    }
+
+    /// In units a second.
+    pub(super) fn capacity(&self, scale: Scale, now: Instant) -> f64 {
+        let span = span(scale);
+        let age = |reading: &Reading| (now - reading.at).as_secs_f64();
+        // A service that throttles an entry has, on average, room for half of it.
+        let total = self.total + scale.entry_cost / 2.0;
+        let throttles = || self.readings.iter().filter(|reading| reading.was_throttled);
+
+        let before_span = self.readings.iter().rev().find(|reading| age(reading) >= span);
+        let over_span = (total - before_span.map_or(0.0, |reading| reading.total)) / span;
+        let oldest = throttles().next().filter(|throttle| age(throttle) >= span);
+        let ages = span * if oldest.is_some() { MIN_AGE } else { MIN_FIRST_AGE }..span;
+        let recent = throttles()
+            .filter(|throttle| ages.contains(&age(throttle)) && throttle.total < self.total)
+            .map(|throttle| (total - throttle.total) / age(throttle))
+            .fold(over_span, f64::min);
+        recent.max(oldest.map_or(0.0, |throttle| (self.total - throttle.total) / age(throttle)))
+    }
+}
+
+/// In seconds.
+fn span(scale: Scale) -> f64 {
+    let for_entries = if scale.rate > 0.0 { scale.entry_cost * LONG_SPAN.0 / scale.rate } else { 0.0 };
+    for_entries.clamp(1.0, LONG_SPAN.1).max(scale.round_trip)
+}

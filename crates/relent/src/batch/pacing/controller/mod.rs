@@ -1,0 +1,417 @@
+//! Finds the rate that one table, shard or hot key accepts. It does no I/O, and is given the time.
+//!
+//! It sends at a *safe rate*, just under the capacity that its `meter` has measured. On top of that it keeps some
+//! `extra` in flight, which finds any capacity that has come free. Each [`Phase`] says what a throttle means in it.
+
+mod background;
+mod extra;
+mod in_flight;
+mod meter;
+mod tally;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use self::background::{Background, Verdict};
+use self::extra::{Extra, Scale};
+use self::in_flight::InFlight;
+use self::meter::Meter;
+pub(super) use self::tally::Tally;
+use crate::batch::api::Limits;
+use crate::retry::deadline::later;
+
+/// After this long without a request, what was learned is too old to trust.
+const IDLE: Duration = Duration::from_secs(60);
+/// The share of the measured capacity that is safe. The rest is left to the extra.
+const SAFE_SHARE: f64 = 0.98;
+/// Units a second, about what the smallest tables are given. A lower rate would take long to correct.
+const MIN_RATE: f64 = 7.0;
+/// The least rate after a first throttle that spared most of its request: the run may just be too young to measure.
+const MIN_FIRST_RATE: f64 = 50.0;
+/// Entries wait for this many seconds' worth, so that requests are not tiny.
+const BATCH_SECONDS: f64 = 0.05;
+/// Unused rate is saved for this many seconds: less than any service saves it for.
+const SAVED_SECONDS: f64 = 0.4;
+/// An entry that costs more than this many seconds' worth holds up the next no longer: its cost may be overstated.
+const MAX_DEBT_SECONDS: f64 = 5.0;
+/// The pause after a cut, in seconds. It lets a little capacity build up, and is longer when more was wasted.
+const PAUSE: (f64, f64) = (0.07, 0.3);
+/// The share of a pause's worth that the service is counted on to have saved.
+const SAVED_IN_PAUSE: f64 = 0.75;
+/// The time between the probes of a closed service, in seconds.
+const PROBE_GAP: (f64, f64) = (0.05, 1.0);
+/// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
+const PROBE_GAP_SHARE: f64 = 0.07;
+/// A closure this long is no mere end of a rate window, so the capacity that follows it is probably the earlier one.
+const LONG_CLOSURE: Duration = Duration::from_millis(1500);
+/// A request of this many entries is not throttled whole by a limit on entries that has just shown no strain.
+const LARGE_REQUEST: f64 = 16.0;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Phase {
+    /// Nothing is measured yet, so everything is extra. A throttle gives the first measurement.
+    Starting,
+    /// A throttle *cuts*: it ends the extra, measures the capacity again, and pauses.
+    Paced,
+    /// Entries were throttled that the service must have had room for. The extra waits while a sample shows whether
+    /// a share of them is throttled at any rate.
+    Sampling(Tally),
+    /// Nothing has been accepted since the last cut. Single entries probe, and the rate is kept for when one passes.
+    Closed { since: Instant },
+}
+
+pub(super) struct Controller {
+    phase: Phase,
+    /// The safe rate, in units a second. It is 0 until it has been measured.
+    rate: f64,
+    /// What the safe rate has earned and not yet spent.
+    tokens: f64,
+    updated: Instant,
+    paused_until: Instant,
+    /// Bounds the cost in flight after a cut, in case the new rate is wrong. It grows by what is accepted.
+    window: f64,
+    /// The cost that the service must have room for after the last pause.
+    sure_room: f64,
+    /// Replies to what was sent before the latest cut call for no further one.
+    cuts: u64,
+    accepted_since_cut: bool,
+    last_reply_had_throttles: bool,
+    /// The usual cost of one entry.
+    entry_cost: f64,
+    last_sent: Instant,
+    extra: Extra,
+    meter: Meter,
+    background: Background,
+    in_flight: InFlight,
+}
+
+/// What may be sent at one moment.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::batch) struct Allowance {
+    /// The cost that a request may take. Its last entry may overdraw it.
+    pub(in crate::batch) cost: f64,
+    /// When there is enough to be worth a request.
+    pub(in crate::batch) due: Instant,
+    /// The request should be one entry that has attempts to spare.
+    pub(in crate::batch) is_probe: bool,
+}
+
+impl Allowance {
+    pub(super) fn none_until(due: Instant) -> Self {
+        Self { cost: 0.0, due, is_probe: false }
+    }
+}
+
+/// How things stood when a request left.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Sent {
+    number: u64,
+    at: Instant,
+    cuts: u64,
+    extra: f64,
+    /// The service must have had room for it.
+    had_room: bool,
+    /// The safe rate, and not the lack of entries or another limit, set the pace.
+    pub(super) was_limited: bool,
+}
+
+impl Controller {
+    pub(super) fn new(limits: &Limits, now: Instant) -> Self {
+        Self::starting(limits.start_window, now)
+    }
+
+    pub(super) fn at_rate(limits: &Limits, rate: f64, now: Instant) -> Self {
+        let mut controller = Self::new(limits, now);
+        if rate.is_finite() {
+            (controller.phase, controller.rate) = (Phase::Paced, rate);
+            controller.extra.end();
+        }
+        controller
+    }
+
+    /// For a key that has been idle, so that its partition has most of a second's worth saved.
+    pub(super) fn for_heavy_key(limits: &Limits, now: Instant) -> Self {
+        let controller = Self::at_rate(limits, limits.partition_rate, now);
+        Self { tokens: controller.rate * SAVED_IN_PAUSE, ..controller }
+    }
+
+    fn starting(start_window: f64, now: Instant) -> Self {
+        Self {
+            phase: Phase::Starting,
+            rate: 0.0,
+            tokens: 0.0,
+            updated: now,
+            paused_until: now,
+            window: f64::INFINITY,
+            sure_room: 0.0,
+            cuts: 0,
+            accepted_since_cut: false,
+            last_reply_had_throttles: false,
+            entry_cost: 0.0,
+            last_sent: now,
+            extra: Extra::new(start_window, now),
+            meter: Meter::default(),
+            background: Background::default(),
+            in_flight: InFlight::default(),
+        }
+    }
+
+    pub(super) fn rate(&self) -> Option<f64> {
+        (self.rate > 0.0).then_some(self.rate)
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed { .. })
+    }
+
+    pub(super) fn has_requests_in_flight(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    pub(super) fn last_sent(&self) -> Instant {
+        self.last_sent
+    }
+
+    pub(super) fn is_idle(&self, now: Instant) -> bool {
+        now.saturating_duration_since(self.last_sent) > IDLE
+    }
+
+    /// What may be sent of the cost that is `waiting`.
+    pub(super) fn allowance(&mut self, waiting: f64, now: Instant) -> Allowance {
+        self.advance(now);
+        if now < self.paused_until {
+            return Allowance::none_until(self.paused_until);
+        }
+        if self.is_closed() {
+            return Allowance { cost: f64::MIN_POSITIVE, due: now, is_probe: true };
+        }
+        let next_overdue = self.in_flight.next_overdue();
+        let room = self.window - self.in_flight.cost;
+        if let Some(due) = next_overdue.filter(|_| room <= 0.0) {
+            return Allowance::none_until(due);
+        }
+        let cost = self.tokens + self.unused_extra();
+        let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned() / 2.0;
+        let missing = waiting.min(worth_sending).min(room) - cost;
+        let mut due = now;
+        if missing > 1e-6 {
+            let wait = Duration::try_from_secs_f64(missing / self.rate).unwrap_or(Duration::MAX);
+            due = next_overdue.into_iter().fold(later(now, wait.max(Duration::from_micros(1))), Instant::min);
+        }
+        Allowance { cost: cost.min(room), due, is_probe: false }
+    }
+
+    pub(super) fn send(&mut self, cost: f64, entries: f64, now: Instant) -> Sent {
+        self.advance(now);
+        let extra = match self.phase {
+            Phase::Starting => cost,
+            Phase::Closed { since } => {
+                self.pause_between_probes(now - since, now);
+                0.0
+            }
+            Phase::Paced | Phase::Sampling(_) => {
+                let extra = (cost - self.tokens.max(0.0)).clamp(0.0, self.unused_extra());
+                self.tokens = (self.tokens - (cost - extra)).max(-self.rate * MAX_DEBT_SECONDS);
+                extra
+            }
+        };
+        // An average over the last 20 entries or so.
+        let weight = if self.entry_cost == 0.0 { 1.0 } else { (entries / 20.0).min(1.0) };
+        self.entry_cost += (cost / entries - self.entry_cost) * weight;
+        self.last_sent = now;
+        let had_room = self.sure_room > cost * 2.0 / 3.0;
+        self.sure_room -= cost;
+        let was_limited = self.tokens < self.rate * BATCH_SECONDS * 2.0;
+        Sent {
+            number: self.in_flight.add(cost, extra, now),
+            at: now,
+            cuts: self.cuts,
+            extra,
+            had_room,
+            was_limited,
+        }
+    }
+
+    /// For a request whose reply says nothing about this capacity, of which it left `refund` unused.
+    pub(super) fn forget(&mut self, sent: Sent, refund: f64) {
+        self.in_flight.remove(sent.number);
+        self.tokens += (refund - sent.extra).clamp(0.0, (-self.tokens).max(0.0));
+    }
+
+    /// For a request that got no reply.
+    pub(super) fn record_silence(&mut self, sent: Sent) {
+        self.in_flight.remove(sent.number);
+        self.extra.shrink(sent.extra / 2.0);
+    }
+
+    pub(super) fn record_reply(&mut self, sent: Sent, reply: Tally, now: Instant) {
+        self.advance(now);
+        self.in_flight.remove(sent.number);
+        self.in_flight.record_round_trip(now - sent.at);
+        if reply.entries == 0.0 || self.is_stray_throttle(reply) {
+            return;
+        }
+        let is_news = sent.cuts == self.cuts;
+        self.window += reply.accepted_cost();
+        self.accepted_since_cut |= is_news && !reply.is_all_throttled();
+        let mut is_congested = self.background.record(reply);
+        if let Phase::Closed { since } = self.phase {
+            self.meter.record(reply.accepted_cost(), false, self.scale(), now);
+            if is_news && !reply.is_all_throttled() {
+                self.reopen(now - since, now);
+            }
+            return;
+        }
+        if is_news {
+            is_congested = self.sample_background(sent, reply, is_congested);
+        }
+        self.extra.pay(reply.throttled_cost - reply.cost * self.background.share(), self.scale());
+        self.meter.record(reply.accepted_cost(), is_congested, self.scale(), now);
+        match (is_congested, is_news) {
+            (false, true) => self.earn(sent, now),
+            (true, true) if self.accepted_since_cut => self.cut(reply, now),
+            (true, true) => self.close(now),
+            // A late reply completes the measurement, but cannot raise it.
+            (true, false) if !reply.is_all_throttled() => self.rate = self.rate.min(self.measure(now)),
+            (_, false) => {}
+        }
+    }
+
+    /// The throttles so far were a hot key's, which now has a pacer of its own.
+    pub(super) fn forgive_throttles(&mut self) {
+        self.cuts += 1;
+        (self.background, self.window) = (Background::default(), f64::INFINITY);
+        self.extra.restart();
+    }
+
+    fn scale(&self) -> Scale {
+        let round_trip = self.in_flight.round_trip().as_secs_f64();
+        Scale { rate: self.rate, entry_cost: self.entry_cost, round_trip, chance: self.background.chance() }
+    }
+
+    fn advance(&mut self, now: Instant) {
+        if self.is_idle(now) && self.in_flight.is_empty() {
+            let (cuts, in_flight) = (self.cuts + 1, std::mem::take(&mut self.in_flight));
+            *self = Self { cuts, in_flight, ..Self::starting(self.extra.start_window(), now) };
+        }
+        if self.in_flight.drop_overdue(now) {
+            self.extra.shrink(f64::INFINITY);
+        }
+        let seconds = now.saturating_duration_since(self.updated).as_secs_f64();
+        self.updated = self.updated.max(now);
+        let most_saved = (self.rate * SAVED_SECONDS).max(self.entry_cost);
+        self.tokens = self.tokens.max((self.tokens + self.rate * seconds).min(most_saved));
+        if self.rate > 0.0 {
+            self.extra.accrue(seconds, self.scale());
+        }
+    }
+
+    fn unused_extra(&self) -> f64 {
+        match self.phase {
+            Phase::Sampling(_) => 0.0,
+            _ => (self.extra.allowed() - self.in_flight.extra).max(0.0),
+        }
+    }
+
+    /// Whether this is a throttle of the call, out of the blue. Only a second one in a row is taken for a limit.
+    fn is_stray_throttle(&mut self, reply: Tally) -> bool {
+        let follows_throttles = std::mem::replace(&mut self.last_reply_had_throttles, reply.throttled > 0.0);
+        reply.is_all_throttled()
+            && reply.entries >= LARGE_REQUEST
+            && !follows_throttles
+            && self.meter.total() > 0.0
+    }
+
+    /// Starts, continues or ends a sample. Returns whether the reply still looks like congestion.
+    fn sample_background(&mut self, sent: Sent, reply: Tally, is_congested: bool) -> bool {
+        match &mut self.phase {
+            Phase::Sampling(sample) => {
+                sample.add(reply);
+                match self.background.judge(*sample) {
+                    Verdict::Congestion => return true,
+                    Verdict::Undecided => return false,
+                    Verdict::Background => self.extra.restore(),
+                    Verdict::Nothing => {}
+                }
+                self.phase = Phase::Paced;
+                false
+            }
+            Phase::Paced if sent.had_room && !is_congested => {
+                self.background.refine(reply);
+                false
+            }
+            Phase::Paced if sent.had_room && Background::could_explain(reply) => {
+                self.phase = Phase::Sampling(reply);
+                false
+            }
+            _ => is_congested,
+        }
+    }
+
+    fn earn(&mut self, sent: Sent, now: Instant) {
+        // More in flight on a full link would only lengthen its queue.
+        let earning = if self.in_flight.is_queueing() { 0.0 } else { sent.extra };
+        self.extra.earn(earning, self.in_flight.extra, sent.at, self.scale(), now);
+    }
+
+    fn cut(&mut self, reply: Tally, now: Instant) {
+        let is_first = self.rate == 0.0;
+        (self.phase, self.cuts, self.accepted_since_cut) = (Phase::Paced, self.cuts + 1, false);
+        self.rate = self.measure(now);
+        self.extra.end();
+        self.background.doubt();
+        if is_first && reply.throttled <= reply.entries / 2.0 {
+            self.rate = self.rate.max(MIN_FIRST_RATE);
+        }
+        let pause = (self.extra.seconds_in_debt(self.scale()) / 2.0).clamp(PAUSE.0, PAUSE.1);
+        self.paused_until = now + Duration::from_secs_f64(pause);
+        // What the service saves in the pause is left there, as a margin.
+        let saved = self.rate * pause * SAVED_IN_PAUSE;
+        self.tokens = self.tokens.min(0.0) - saved;
+        self.sure_room = saved.min(self.entry_cost * Background::SURE_ENTRIES);
+        self.reset_window();
+    }
+
+    fn close(&mut self, now: Instant) {
+        (self.phase, self.cuts) = (Phase::Closed { since: now }, self.cuts + 1);
+        self.pause_between_probes(Duration::ZERO, now);
+    }
+
+    fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
+        // On a slow service, probes are a small part of what it would accept: one entry in six.
+        let least = self.rate().map_or(0.0, |rate| (self.entry_cost * 6.0 / rate).min(PAUSE.1));
+        let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).max(least).clamp(PROBE_GAP.0, PROBE_GAP.1);
+        self.paused_until = now + Duration::from_secs_f64(gap);
+    }
+
+    fn reopen(&mut self, closed_for: Duration, now: Instant) {
+        (self.tokens, self.sure_room, self.paused_until) = (0.0, 0.0, now);
+        if self.rate == 0.0 {
+            self.phase = Phase::Starting;
+            return;
+        }
+        self.phase = Phase::Paced;
+        if closed_for > LONG_CLOSURE {
+            self.extra.restore();
+        }
+        self.reset_window();
+    }
+
+    /// The rate at which to send, so that what is accepted is just under the capacity.
+    fn measure(&self, now: Instant) -> f64 {
+        let share = self.background.share();
+        // The share is an estimate, so a larger one calls for a wider margin.
+        let safe = SAFE_SHARE - share / 15.0;
+        (self.meter.capacity(self.scale(), now) * safe / (1.0 - share)).max(MIN_RATE)
+    }
+
+    /// Early in a run the rate is a rough guess. So no more goes in flight than a round trip at the most that has been
+    /// seen to pass, which is everything so far in one second.
+    fn reset_window(&mut self) {
+        let seen = self.meter.total() * self.scale().round_trip.max(0.02);
+        self.window = self.in_flight.cost + seen.max(self.entry_cost * 3.0);
+    }
+}

@@ -1,0 +1,138 @@
+use super::*;
+
+const ROUND_TRIP: Duration = Duration::from_millis(20);
+
+/// A controller that always has entries of one unit waiting, and sends one request at a time.
+struct Sender {
+    controller: Controller,
+    start: Instant,
+    now: Instant,
+    sent: f64,
+    accepted: f64,
+}
+
+impl Sender {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self { controller: Controller::starting(25.0, now), start: now, now, sent: 0.0, accepted: 0.0 }
+    }
+
+    /// Sends for some seconds, to a service that is given the time and a request's size, and says how many it takes.
+    /// Returns the entries accepted a second, and the sends for each.
+    fn run(&mut self, seconds: u64, mut service: impl FnMut(f64, f64) -> f64) -> (f64, f64) {
+        let (end, sent, accepted) = (self.now + Duration::from_secs(seconds), self.sent, self.accepted);
+        while self.now < end {
+            let allowance = self.controller.allowance(1e9, self.now);
+            if allowance.due > self.now {
+                self.now = allowance.due;
+                continue;
+            }
+            let entries = allowance.cost.ceil().max(1.0);
+            let request = self.controller.send(entries, entries, self.now);
+            let throttled = entries - service((self.now - self.start).as_secs_f64(), entries);
+            self.now += ROUND_TRIP;
+            let reply = Tally { entries, cost: entries, throttled, throttled_cost: throttled };
+            self.controller.record_reply(request, reply, self.now);
+            (self.sent, self.accepted) = (self.sent + entries, self.accepted + entries - throttled);
+        }
+        ((self.accepted - accepted) / seconds as f64, (self.sent - sent) / (self.accepted - accepted))
+    }
+}
+
+/// A bucket of one second, empty when it is first used.
+fn bucket(rate: f64) -> impl FnMut(f64, f64) -> f64 {
+    let (mut tokens, mut updated) = (0.0, None);
+    move |time, entries| {
+        tokens = rate.min(tokens + rate * (time - updated.replace(time).unwrap_or(time)));
+        let taken = entries.min(f64::floor(tokens));
+        tokens -= taken;
+        taken
+    }
+}
+
+#[test]
+fn it_has_no_rate_until_something_is_throttled() {
+    let mut sender = Sender::new();
+    let (rate, _) = sender.run(1, |_, entries| entries);
+    assert_eq!((sender.controller.phase, sender.controller.rate()), (Phase::Starting, None));
+    assert!(rate > 10_000.0, "{rate}");
+}
+
+#[test]
+fn it_settles_just_under_the_capacity_and_wastes_little() {
+    for capacity in [20.0, 500.0, 10_000.0] {
+        let (mut sender, mut service) = (Sender::new(), bucket(capacity));
+        sender.run(10, &mut service);
+        let (rate, sends) = sender.run(60, &mut service);
+        assert!(rate > capacity * 0.97 && sends < 1.06, "{capacity}: {rate}, {sends}");
+    }
+}
+
+#[test]
+fn it_follows_the_capacity_down_and_up() {
+    let mut sender = Sender::new();
+    for capacity in [2000.0, 200.0, 4000.0] {
+        let mut service = bucket(capacity);
+        sender.run(5, &mut service);
+        let (rate, sends) = sender.run(10, &mut service);
+        assert!(rate > capacity * 0.95 && sends < 1.06, "{capacity}: {rate}, {sends}");
+    }
+}
+
+#[test]
+fn a_closure_is_probed_with_single_entries_and_the_rate_survives_it() {
+    let mut sender = Sender::new();
+    sender.run(10, bucket(1000.0));
+    sender.run(1, |_, _| 0.0);
+    assert!(sender.controller.is_closed());
+
+    let before = sender.sent;
+    sender.run(20, |_, entries| {
+        assert_eq!(entries, 1.0);
+        0.0
+    });
+    assert!(sender.sent - before < 60.0, "{}", sender.sent - before);
+
+    let (rate, _) = sender.run(5, bucket(1000.0));
+    assert!(rate > 700.0 && !sender.controller.is_closed(), "{rate}");
+}
+
+#[test]
+fn a_first_request_that_is_throttled_whole_sets_no_rate() {
+    let mut sender = Sender::new();
+    sender.run(1, |time, entries| if time == 0.0 { 0.0 } else { entries });
+    assert_eq!(sender.controller.phase, Phase::Starting);
+}
+
+#[test]
+fn a_share_that_is_throttled_at_any_rate_is_measured_and_tolerated() {
+    let (mut sender, mut count) = (Sender::new(), 0);
+    let every_fifth = |_, entries: f64| {
+        let before = count / 5;
+        count += entries.min(5000.0) as u64;
+        entries.min(5000.0) - (count / 5 - before) as f64
+    };
+    let (rate, _) = sender.run(10, every_fifth);
+    assert!(rate > 20_000.0, "{rate}");
+}
+
+#[test]
+fn what_was_learned_is_dropped_after_an_idle_minute() {
+    let mut sender = Sender::new();
+    sender.run(5, bucket(100.0));
+    sender.controller.allowance(1.0, sender.now + IDLE / 2);
+    assert!(sender.controller.rate().is_some());
+    sender.controller.allowance(1.0, sender.now + IDLE * 2);
+    assert_eq!(sender.controller.rate(), None);
+}
+
+#[test]
+fn a_hung_request_holds_up_the_next_only_until_it_is_overdue() {
+    let now = Instant::now();
+    let mut controller = Controller::starting(25.0, now);
+    controller.send(25.0, 25.0, now);
+    let due = controller.allowance(25.0, now).due;
+    assert!((now + Duration::from_secs(1)..now + Duration::from_secs(5)).contains(&due));
+    let allowance = controller.allowance(25.0, due);
+    assert_eq!((allowance.due, allowance.cost), (due, 25.0));
+}

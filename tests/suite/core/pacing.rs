@@ -1,0 +1,249 @@
+//! Services that are not a steady token bucket, and callers who share a writer. The benchmark has the bounds over
+//! generated conditions.
+
+use std::time::Duration;
+
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::types::{AttributeValue, WriteRequest};
+use futures_util::future::{join_all, try_join_all};
+use futures_util::{StreamExt, stream};
+use relent::Deadline;
+use relent::batch::Report;
+use relent_dynamodb::{Writer, write_all_with_backoff};
+use relent_kinesis::{Producer, record};
+use relent_testkit::{Capacity, DynamoDb, Fault, Faults, Limiter, Request};
+use tokio::time::{Instant, sleep};
+
+use crate::support::*;
+
+const WRITE: &str = "BatchWriteItem";
+const PUT: &str = "PutRecords";
+
+fn bucket(per_second: f64) -> Capacity {
+    Capacity::bucket(per_second, secs(1))
+}
+
+fn table(limiter: Limiter) -> (DynamoDb, Client, Writer) {
+    let (service, client) = dynamodb();
+    service.create_table("table", "pk", Some("sk"));
+    service.wire().keep_data(false);
+    service.wire().limit(WRITE, limiter);
+    let writer = Writer::new(&client, "table").key("pk", Some("sk")).policy(attempts(20));
+    (service, client, writer)
+}
+
+fn pair(pk: impl ToString, sk: usize) -> WriteRequest {
+    relent_dynamodb::put([("pk", s(pk)), ("sk", s(sk))])
+}
+
+fn pairs(range: std::ops::Range<usize>) -> impl Iterator<Item = WriteRequest> {
+    range.map(|index| pair(index, 0))
+}
+
+#[track_caller]
+fn assert_within(report: &Report, seconds: f64, sends: f64) {
+    assert!(report.elapsed().as_secs_f64() <= seconds, "{report}");
+    assert!(report.attempts() as f64 <= report.succeeded() as f64 * sends, "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_closure_costs_little_more_than_its_length() {
+    for (count, closed, period, seconds) in
+        [(4_000, 500, None, 7.6), (15_000, 500, Some(10), 31.0), (9_000, 2_000, Some(5), 25.0)]
+    {
+        let limiter = Limiter::new().total(bucket(500.0)).closed(secs(3), ms(closed), period.map(secs));
+        assert_within(&table(limiter).2.write_all(pairs(0..count)).await.unwrap(), seconds, 1.15);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn fixed_windows_are_nearly_filled() {
+    let (_, _, writer) = table(Limiter::new().total(Capacity::windows(500.0, secs(1))));
+    assert_within(&writer.write_all(pairs(0..15_000)).await.unwrap(), 29.0 * 1.15, 1.15);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_of_five_units_is_not_hammered() {
+    let (_, _, writer) = table(Limiter::new().total(bucket(5.0)));
+    assert_within(&writer.write_all(pairs(0..300)).await.unwrap(), 59.0 * 1.1, 1.25);
+}
+
+#[tokio::test(start_paused = true)]
+async fn input_that_is_sorted_by_key_goes_side_by_side() {
+    let (_, _, writer) = table(Limiter::new().total(bucket(20_000.0)).each_key("pk", bucket(1_000.0)));
+    let sorted = (0..36_000).map(|index| pair(index / 6_000, index));
+    assert_within(&writer.write_all(sorted).await.unwrap(), 5.0 * 1.15, 1.1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn there_is_no_cliff_at_a_round_trip_of_a_second() {
+    let mut round_trips_taken = Vec::new();
+    for round_trip in [950, 1_000, 2_000] {
+        let (service, _, writer) = table(Limiter::new());
+        service.wire().set_round_trip(ms(round_trip));
+        let report = writer.write_all(pairs(0..10_000)).await.unwrap();
+        round_trips_taken.push(report.elapsed().as_millis() as u64 / round_trip);
+    }
+    assert!(
+        round_trips_taken.iter().all(|taken| *taken == round_trips_taken[0] && *taken < 15),
+        "{round_trips_taken:?}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn internal_failures_slow_a_writer_down() {
+    let (service, client) = kinesis(1);
+    let failing = Fault::FailRecords { positions: (0..500).collect(), stored: false };
+    service.wire().inject(PUT, Faults::during(secs(2)..secs(12), failing.clone()));
+    let writer = relent_kinesis::Writer::new(&client, "stream").policy(attempts(20));
+    writer.put_all(records(8_000, 8_000)).await.unwrap();
+    let requests = service.wire().requests(PUT);
+    let failed = requests.iter().filter(|request| *request.fault() == failing).map(Request::entry_count);
+    assert!(failed.sum::<usize>() < 1_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_huge_record_that_the_stream_refuses_holds_up_no_shard() {
+    let (service, client) = kinesis(4);
+    service.wire().keep_data(false);
+    let mut input = records(20_000, 20_000);
+    input[9_000] = record("huge", vec![0; 8 << 20]);
+    let writer = relent_kinesis::Writer::new(&client, "stream").policy(attempts(20));
+    let incomplete = writer.put_all(input).await.unwrap_err();
+    assert!(
+        incomplete.failures().len() == 1 && incomplete.report().elapsed() < ms(4_800),
+        "{}",
+        incomplete.report()
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_producers_other_records_flow_while_some_hang() {
+    let (service, client) = kinesis(2);
+    service.wire().inject(PUT, Faults::during(secs(1)..ms(1_300), Fault::Hang));
+    let producer =
+        Producer::spawn(relent_kinesis::Writer::new(&client, "stream"), Seen::new().sink()).unwrap();
+    for chunk in records(5_000, 5_000).chunks(10) {
+        chunk.iter().for_each(|record| drop(producer.try_send(record.clone()).unwrap()));
+        sleep(ms(10)).await;
+    }
+    assert!(service.records("stream").len() > 4_600, "{}", service.records("stream").len());
+    assert_eq!(producer.shutdown(Deadline::after(secs(60))).await.unwrap().succeeded(), 5_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_line_calls_that_overlap_share_a_pacer_and_leave_nothing_behind() {
+    let (service, client, _) = table(Limiter::new().total(bucket(500.0)));
+    let call =
+        |number: usize| write_all_with_backoff(&client.clone(), "table", pairs(number * 5..number * 5 + 5));
+    let (_, observed) =
+        service.wire().observe(async { try_join_all((0..3_000).map(call)).await.unwrap() }).await;
+    let sends: usize = observed.requests().iter().map(Request::entry_count).sum();
+    assert!(sends < 16_500 && observed.elapsed() < secs(31), "{sends} in {:?}", observed.elapsed());
+
+    // A writer that knew the rate, or the key, would not send this at once or ask for the key.
+    service.wire().limit(WRITE, Limiter::new());
+    write_all_with_backoff(&client, "table", pairs(0..60)).await.unwrap();
+    write_all_with_backoff(&client, "table", pairs(0..60)).await.unwrap();
+    assert_eq!(service.wire().requests("DescribeTable").len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn runs_that_wait_on_one_writer_go_in_order_and_are_each_polled_a_few_times() {
+    let (_, _, writer) = table(Limiter::new().total(bucket(1_000.0)));
+    let (began, polls) = (Instant::now(), Seen::new());
+    let tasks = (0..2_000).map(|number| {
+        let (mut run, polls) = (writer.write_all(pairs(number * 5..number * 5 + 5)), polls.clone());
+        tokio::spawn(std::future::poll_fn(move |context| {
+            polls.push(());
+            run.as_mut().poll(context).map(|outcome| outcome.map(|_| began.elapsed()).unwrap())
+        }))
+    });
+    let large = tokio::spawn(writer.write_all(pairs(100_000..100_500)));
+    let times: Vec<Duration> = try_join_all(tasks).await.unwrap();
+    assert!(polls.len() < 2_000 * 10, "{} polls", polls.len());
+    // A run with a throttled entry queues again, so a few are late.
+    let late = times.windows(2).filter(|pair| pair[0] > pair[1] + ms(100)).count();
+    assert!(late < 200 && large.await.unwrap().unwrap().elapsed() < secs(11), "{late}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_is_not_polled_does_not_block_the_others_on_its_writer() {
+    let (_, _, writer) = table(Limiter::new().total(bucket(100.0)));
+    let mut parked = writer.write_all(pairs(0..1_000));
+    assert!(tokio::time::timeout(secs(2), &mut parked).await.is_err());
+    assert_within(&writer.write_all(pairs(1_000..1_300)).await.unwrap(), 5.0, 1.2);
+    parked.await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_callers_hot_key_does_not_delay_the_others() {
+    let (_, _, writer) = table(Limiter::new().total(bucket(40_000.0)).each_key("pk", bucket(1_000.0)));
+    let hot = tokio::spawn(writer.write_all((0..10_000).map(|index| pair("hot", index))));
+    let other = async |number: usize| {
+        sleep(ms(number as u64 * 20)).await;
+        writer.write_all(pairs(number * 5..number * 5 + 5)).await.unwrap().elapsed()
+    };
+    let mut times = join_all((0..400).map(other)).await;
+    times.sort();
+    assert!(times[395] <= ms(20), "{:?}", &times[390..]);
+    assert_eq!(hot.await.unwrap().unwrap().advice().unwrap().hot_key(), Some("hot"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_a_reply_had_no_room_for_go_again_at_once_and_spend_no_attempt() {
+    let (service, client) = dynamodb();
+    let large = (0..100).map(|index| relent_dynamodb::put([("pk", s(index)), ("v", s("x".repeat(320_000)))]));
+    write_all_with_backoff(&client, "table", large).await.unwrap();
+    let reader = relent_dynamodb::Reader::new(&client, "table").policy(attempts(1));
+    let reads = reader.get_all((0..100).map(key)).await.unwrap();
+    assert_eq!(service.wire().requests("BatchGetItem")[0].applied().len(), 52);
+    assert_eq!((reads.report().elapsed(), reads.report().throttled()), (ms(20), 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn new_shards_do_not_start_from_a_rate_that_is_an_hour_old() {
+    let (service, client) = kinesis(1);
+    service.wire().inject(PUT, Faults::script([Fault::RefuseEntries((0..9).collect())]));
+    let writer = relent_kinesis::Writer::new(&client, "stream");
+    writer.put_all(records(10, 10)).await.unwrap();
+    sleep(secs(3_600)).await;
+    service.reshard("stream", 4);
+    for _ in 0..30 {
+        let report = writer.put_all(records(100, 100)).await.unwrap();
+        assert!(report.elapsed() <= ms(20), "{report}");
+        sleep(ms(100)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_of_items_with_many_small_maps_is_held_by_its_size_in_memory() {
+    let (service, _, writer) = table(Limiter::new());
+    service.wire().inject(WRITE, Faults::always(Fault::Hang));
+    let small_map = || AttributeValue::M([("a".to_owned(), n(1))].into());
+    let item = |index| {
+        relent_dynamodb::put([
+            ("pk", s(index)),
+            ("sk", s(0)),
+            ("v", AttributeValue::L(vec![small_map(); 100])),
+        ])
+    };
+    let mut input = stream::iter(0..).map(item);
+    let writer = writer.max_buffered(usize::MAX, 4 << 20).deadline(Deadline::after(secs(1)));
+    // Each map's table takes 340 bytes, and its strings two allocations.
+    let held = writer.write_stream(&mut input).await.unwrap_err().failures().len();
+    assert!((2 << 20..6 << 20).contains(&(held * 100 * 450)), "{held}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limiter_throttles_reads_and_single_writes_too() {
+    let (service, client) = dynamodb();
+    for operation in ["BatchGetItem", "PutItem"] {
+        service.wire().limit(operation, Limiter::new().total(bucket(5.0)));
+    }
+    let reads = relent_dynamodb::get_all_with_backoff(&client, "table", (0..30).map(key)).await.unwrap();
+    assert!(reads.report().elapsed() > secs(4), "{}", reads.report());
+    let put = || client.put_item().table_name("table").set_item(Some(key("k"))).send();
+    join_all((0..6).map(|_| put())).await;
+    assert_eq!(service.wire().requests("PutItem")[5].fault(), &Fault::Throttle);
+}
