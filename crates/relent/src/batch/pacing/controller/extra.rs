@@ -117,14 +117,19 @@ impl Extra {
         (self.earned_before_cut, self.earned, self.earning_since) = (self.earned, 0.0, None);
     }
 
+    pub(super) fn forgive_debt(&mut self) {
+        self.credit = self.credit.max(0.0);
+    }
+
     /// When the last cut turns out not to have been for lack of capacity.
     pub(super) fn restore(&mut self) {
-        (self.credit, self.earned) = (self.credit.max(0.0), self.earned.max(self.earned_before_cut / 2.0));
+        self.forgive_debt();
+        self.earned = self.earned.max(self.earned_before_cut / 2.0);
     }
 
     pub(super) fn restart(&mut self) {
-        (self.credit, self.earned) = (self.credit.max(0.0), self.earned.max(self.start_window));
-        self.earning_since = None;
+        self.forgive_debt();
+        (self.earned, self.earning_since) = (self.earned.max(self.start_window), None);
     }
 
     /// When replies fail to come. That is no sign of a rate, so the start window is left.

@@ -28,6 +28,8 @@ pub(super) struct Meter {
     /// The latest last.
     readings: VecDeque<Reading>,
     total: f64,
+    /// When it began, and the rate that is assumed for the time before.
+    assumed: Option<(Instant, f64)>,
 }
 
 struct Reading {
@@ -38,6 +40,11 @@ struct Reading {
 }
 
 impl Meter {
+    /// For a shard or key that was in use before it got a pacer.
+    pub(super) fn assuming(rate: f64, now: Instant) -> Self {
+        Self { assumed: Some((now, rate)), ..Self::default() }
+    }
+
     pub(super) fn total(&self) -> f64 {
         self.total
     }
@@ -65,7 +72,9 @@ impl Meter {
         let throttles = || self.readings.iter().filter(|reading| reading.was_throttled);
 
         let before_span = self.readings.iter().rev().find(|reading| age(reading) >= span);
-        let over_span = (total - before_span.map_or(0.0, |reading| reading.total)) / span;
+        let unseen =
+            self.assumed.map_or(0.0, |(began, rate)| rate * (span - (now - began).as_secs_f64()).max(0.0));
+        let over_span = (total + unseen - before_span.map_or(0.0, |reading| reading.total)) / span;
         let oldest = throttles().next().filter(|throttle| age(throttle) >= span);
         let ages = span * if oldest.is_some() { MIN_AGE } else { MIN_FIRST_AGE }..span;
         let recent = throttles()

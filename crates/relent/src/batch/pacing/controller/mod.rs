@@ -30,7 +30,7 @@ const SAFE_SHARE: f64 = 0.98;
 /// Units a second, about what the smallest tables are given. A lower rate would take long to correct.
 const MIN_RATE: f64 = 7.0;
 /// The least rate after a first throttle that spared most of its request: the run may just be too young to measure.
-const MIN_FIRST_RATE: f64 = 50.0;
+const MIN_FIRST_RATE: f64 = 80.0;
 /// Entries wait for this many seconds' worth, so that requests are not tiny.
 const BATCH_SECONDS: f64 = 0.05;
 /// Unused rate is saved for this many seconds: less than any service saves it for.
@@ -41,6 +41,8 @@ const MAX_DEBT_SECONDS: f64 = 5.0;
 const PAUSE: (f64, f64) = (0.07, 0.3);
 /// The share of a pause's worth that the service is counted on to have saved.
 const SAVED_IN_PAUSE: f64 = 0.75;
+/// A rate that falls below this share of the last may be a bad measurement, so the search for more resumes at once.
+const SURPRISING_FALL: f64 = 0.6;
 /// The time between the probes of a closed service, in seconds.
 const PROBE_GAP: (f64, f64) = (0.05, 1.0);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
@@ -127,6 +129,7 @@ impl Controller {
         let mut controller = Self::new(limits, now);
         if rate.is_finite() {
             (controller.phase, controller.rate) = (Phase::Paced, rate);
+            controller.meter = Meter::assuming(rate, now);
             controller.extra.end();
         }
         controller
@@ -257,7 +260,7 @@ impl Controller {
         let is_news = sent.cuts == self.cuts;
         self.window += reply.accepted_cost();
         self.accepted_since_cut |= is_news && !reply.is_all_throttled();
-        let mut is_congested = self.background.record(reply);
+        let mut is_congested = self.background.record(reply, self.entries_per_second());
         if let Phase::Closed { since } = self.phase {
             self.meter.record(reply.accepted_cost(), false, self.scale(), now);
             if is_news && !reply.is_all_throttled() {
@@ -290,6 +293,10 @@ impl Controller {
     fn scale(&self) -> Scale {
         let round_trip = self.in_flight.round_trip().as_secs_f64();
         Scale { rate: self.rate, entry_cost: self.entry_cost, round_trip, chance: self.background.chance() }
+    }
+
+    fn entries_per_second(&self) -> f64 {
+        (self.rate + self.extra.earned() / self.scale().round_trip.max(0.002)) / self.entry_cost
     }
 
     fn advance(&mut self, now: Instant) {
@@ -339,7 +346,7 @@ impl Controller {
                 self.phase = Phase::Paced;
                 false
             }
-            Phase::Paced if sent.had_room && !is_congested => {
+            Phase::Paced if (sent.had_room || self.background.is_rough()) && !is_congested => {
                 self.background.refine(reply);
                 false
             }
@@ -358,12 +365,12 @@ impl Controller {
     }
 
     fn cut(&mut self, reply: Tally, now: Instant) {
-        let is_first = self.rate == 0.0;
+        let before = self.rate;
         (self.phase, self.cuts, self.accepted_since_cut) = (Phase::Paced, self.cuts + 1, false);
         self.rate = self.measure(now);
         self.extra.end();
         self.background.doubt();
-        if is_first && reply.throttled <= reply.entries / 2.0 {
+        if before == 0.0 && reply.throttled <= reply.entries / 2.0 {
             self.rate = self.rate.max(MIN_FIRST_RATE);
         }
         let pause = (self.extra.seconds_in_debt(self.scale()) / 2.0).clamp(PAUSE.0, PAUSE.1);
@@ -372,6 +379,9 @@ impl Controller {
         let saved = self.rate * pause * SAVED_IN_PAUSE;
         self.tokens = self.tokens.min(0.0) - saved;
         self.sure_room = saved.min(self.entry_cost * Background::SURE_ENTRIES);
+        if self.rate < before * SURPRISING_FALL {
+            self.extra.forgive_debt();
+        }
         self.reset_window();
     }
 
@@ -402,10 +412,7 @@ impl Controller {
 
     /// The rate at which to send, so that what is accepted is just under the capacity.
     fn measure(&self, now: Instant) -> f64 {
-        let share = self.background.share();
-        // The share is an estimate, so a larger one calls for a wider margin.
-        let safe = SAFE_SHARE - share / 15.0;
-        (self.meter.capacity(self.scale(), now) * safe / (1.0 - share)).max(MIN_RATE)
+        (self.meter.capacity(self.scale(), now) * SAFE_SHARE / (1.0 - self.background.share())).max(MIN_RATE)
     }
 
     /// Early in a run the rate is a rough guess. So no more goes in flight than a round trip at the most that has been
