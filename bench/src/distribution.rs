@@ -1,5 +1,7 @@
 //! The table and the worst cases over many generated runs.
 
+use std::path::PathBuf;
+
 use clap::Args;
 use relent_bench::generated::{Case, Score, in_parallel, percentile};
 use relent_bench::senders::Sender;
@@ -8,6 +10,9 @@ use relent_testkit::Conditions;
 pub const WIDTHS: [usize; 4] = [1, 4, 16, 64];
 /// A loop that takes this many times the floor is cut off.
 pub const PATIENCE: f64 = 4.0;
+/// Words in the descriptions of conditions, which each get a row.
+const KINDS: [&str; 8] =
+    ["bucket of 1 s", "holding", "windows", "routers", "index", "in every", "at any rate", "SmallRuns"];
 
 #[derive(Args)]
 pub struct Options {
@@ -15,9 +20,9 @@ pub struct Options {
     first_seed: u64,
     #[arg(long, default_value_t = 1_000)]
     runs: u64,
-    /// Runs the backon loops on this many of the seeds, and on any other where one could be much faster
-    #[arg(long, default_value_t = 100)]
-    with_loops: u64,
+    /// Runs the backon loops on loads of up to this many units, and on any other where one could be much faster
+    #[arg(long, default_value_t = 5_000.0)]
+    loops_up_to: f64,
     /// Skips loads of more units than this, for a quick look
     #[arg(long, default_value_t = f64::INFINITY)]
     max_units: f64,
@@ -27,6 +32,9 @@ pub struct Options {
     /// Prints this many of the worst runs
     #[arg(long, default_value_t = 10)]
     worst: usize,
+    /// Draws the distributions in this SVG file
+    #[arg(long)]
+    pub plot: Option<PathBuf>,
 }
 
 pub struct Run {
@@ -35,7 +43,7 @@ pub struct Run {
     pub ours: Score,
     /// One for each width, or none.
     pub loops: Vec<Score>,
-    /// The loops ran because of the seed, and not because relent was slow, so they are a fair sample.
+    /// The loops ran because of the load's size, and not because relent was slow, so the comparison is fair.
     pub is_sampled: bool,
 }
 
@@ -43,16 +51,15 @@ pub fn measure(options: &Options) -> Vec<Run> {
     in_parallel(options.first_seed..options.first_seed + options.runs, |seed| {
         let conditions = Conditions::generate(seed);
         let description = conditions.to_string();
-        if !description.contains(&options.filter)
-            || conditions.partition_keys().len() as f64 * conditions.units() > options.max_units
-        {
+        let units = conditions.partition_keys().len() as f64 * conditions.units();
+        if !description.contains(&options.filter) || units > options.max_units {
             return None;
         }
         let case = Case::new(seed);
         let ours = case.score(Sender::Relent, 100.0);
-        let is_sampled = seed - options.first_seed < options.with_loops;
+        let is_sampled = units <= options.loops_up_to;
         // No loop beats the floor.
-        let could_lose = options.with_loops > 0 && ours.seconds > 1.5 * case.floor + 1.0;
+        let could_lose = options.loops_up_to > 0.0 && ours.seconds > 1.5 * case.floor + 1.0;
         let widths = WIDTHS.into_iter().filter(|_| is_sampled || could_lose);
         let loops = widths.map(|width| case.score(Sender::Backon(width), PATIENCE.max(ours.time))).collect();
         Some(Run { seed, description, ours, loops, is_sampled })
@@ -65,27 +72,19 @@ pub fn print(runs: &[Run], options: &Options) {
     );
     println!("|---|---|---|---|---|---|---|");
     let row = |name: &str, scores: Vec<Score>| {
-        let figure = |of: fn(&Score) -> f64, share: f64| match percentile(scores.iter().map(of), share) {
-            cut_off
-                if name != "relent"
-                    && cut_off >= PATIENCE - 0.001
-                    && of(&Score { time: 1.0, sends: 0.0, ..scores[0] }) > 0.0 =>
-            {
-                format!("over {PATIENCE}")
-            }
-            value => format!("{value:.3}"),
-        };
-        let figures = [
-            figure(|it| it.time, 0.5),
-            figure(|it| it.time, 0.95),
-            figure(|it| it.sends, 0.5),
-            figure(|it| it.sends, 0.95),
-        ];
+        let figures = [|it: &Score| it.time, |it: &Score| it.sends].map(|of| {
+            [0.5, 0.95].map(|share| format!("{:.2}", percentile(scores.iter().map(of), share))).join(" | ")
+        });
         let failed = scores.iter().filter(|score| score.failed > 0).count();
         println!("| {name} | {} | {} | {failed} |", scores.len(), figures.join(" | "));
     };
     row("relent", runs.iter().map(|run| run.ours).collect());
-    for (at, width) in WIDTHS.into_iter().enumerate().filter(|_| options.with_loops > 0) {
+    for kind in KINDS {
+        let of_kind = runs.iter().filter(|run| run.description.contains(kind));
+        row(&format!("relent, \"{kind}\""), of_kind.map(|run| run.ours).collect());
+    }
+    row("relent, on the loops' runs", runs.iter().filter(|run| run.is_sampled).map(|run| run.ours).collect());
+    for (at, width) in WIDTHS.into_iter().enumerate().filter(|_| options.loops_up_to > 0.0) {
         row(
             &format!("backon × {width}"),
             runs.iter().filter(|run| run.is_sampled).map(|run| run.loops[at]).collect(),

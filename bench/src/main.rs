@@ -4,8 +4,6 @@ mod cost;
 mod distribution;
 mod plot;
 
-use std::path::Path;
-
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use relent_bench::bedrock;
@@ -13,7 +11,7 @@ use relent_bench::load::{Measured, measure};
 use relent_bench::scenario::Scenario;
 use relent_bench::senders::Sender;
 
-/// Runs every part, unless one is named.
+/// Runs the fixed scenarios, the model calls and the costs, unless a part is named.
 #[derive(Parser)]
 struct Arguments {
     #[command(subcommand)]
@@ -26,8 +24,6 @@ enum Part {
     Generated(distribution::Options),
     /// The same for fixed scenarios
     Pacing(Pacing),
-    /// Redraws docs/pacing.svg
-    Plot,
     /// Model calls against a token quota
     Bedrock,
     /// Processor time and memory
@@ -59,11 +55,13 @@ struct Pacing {
 }
 
 fn main() -> Result<()> {
-    let plot = || plot::draw(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/pacing.svg"));
     match Arguments::parse().part {
         Some(Part::Pacing(options)) => pacing(&options),
-        Some(Part::Generated(options)) => distribution::print(&distribution::measure(&options), &options),
-        Some(Part::Plot) => plot()?,
+        Some(Part::Generated(options)) => {
+            let runs = distribution::measure(&options);
+            distribution::print(&runs, &options);
+            options.plot.iter().try_for_each(|path| plot::draw(&runs, path))?;
+        }
         Some(Part::Bedrock) => bedrock(),
         Some(Part::Cost) => cost::print()?,
         Some(Part::Once { way, entries, bytes }) => {
@@ -73,7 +71,6 @@ fn main() -> Result<()> {
         Some(Part::Stream { entries, keys }) => cost::print_stream(entries, keys)?,
         None => {
             pacing(&Pacing { filter: String::new(), scale: 1.0, seed: 1, alone: false, timeline: false });
-            plot()?;
             bedrock();
             cost::print()?;
         }
@@ -101,7 +98,7 @@ fn pacing(options: &Pacing) {
         }
         println!();
         if options.timeline {
-            println!("{:?}", plot::per_second(&ours));
+            println!("{:?}", per_second(&ours));
         }
     }
     println!();
@@ -129,4 +126,15 @@ fn bedrock() {
         println!("| {name} | {finished} | {requests} | {:.1}% | {time:.2} |", throttled * 100.0);
     }
     println!();
+}
+
+/// Accepted and refused.
+fn per_second(run: &Measured) -> Vec<[usize; 2]> {
+    let mut seconds = vec![[0, 0]; run.seconds as usize + 1];
+    for request in &run.requests {
+        let [accepted, refused] = &mut seconds[request.sent_at().as_secs() as usize];
+        *accepted += request.applied().len();
+        *refused += request.entry_count() - request.applied().len();
+    }
+    seconds
 }

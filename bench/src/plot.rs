@@ -1,67 +1,56 @@
-//! Accepted and refused entries over time.
+//! The distributions of time and sends over the generated runs, for relent and the loops.
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use plotters::prelude::*;
-use relent_bench::load::{Measured, measure};
-use relent_bench::scenario::Scenario;
-use relent_bench::senders::Sender;
+use relent_bench::generated::Score;
 
-const ACCEPTED: RGBColor = RGBColor(0, 114, 178);
-const REFUSED: RGBColor = RGBColor(213, 94, 0);
+use crate::distribution::{PATIENCE, Run, WIDTHS};
 
-pub fn draw(path: &Path) -> Result<()> {
-    let scenario = Scenario::all(1.0, 1).into_iter().find(|scenario| scenario.name.contains("falls"));
-    let scenario = scenario.context("no scenario has falling capacity")?;
-    let runs = [("relent", Sender::Relent), ("backon loop, 16 at a time", Sender::Backon(16))]
-        .map(|(name, sender)| (name, measure(&scenario, sender)));
-    let end = runs.iter().map(|(_, run)| run.seconds).fold(0.0, f64::max).ceil();
+/// Okabe and Ito's colours, which most colour-blind readers can tell apart.
+const OURS: RGBColor = RGBColor(0, 114, 178);
+const LOOPS: [RGBColor; 4] =
+    [RGBColor(230, 159, 0), RGBColor(0, 158, 115), RGBColor(204, 121, 167), RGBColor(213, 94, 0)];
 
-    let page = SVGBackend::new(path, (900, 340)).into_drawing_area();
+/// Draws only the runs that every sender made.
+pub fn draw(runs: &[Run], path: &Path) -> Result<()> {
+    let runs: Vec<&Run> = runs.iter().filter(|run| run.is_sampled).collect();
+    let mut senders =
+        vec![("relent".to_owned(), OURS.stroke_width(3), runs.iter().map(|run| run.ours).collect())];
+    for (at, (width, colour)) in WIDTHS.into_iter().zip(LOOPS).enumerate() {
+        let scores: Vec<Score> = runs.iter().map(|run| run.loops[at]).collect();
+        senders.push((format!("backon loop, {width} wide"), colour.stroke_width(1), scores));
+    }
+    // A sender that left entries unwritten never finished.
+    let time: fn(&Score) -> f64 = |score| if score.failed > 0 { f64::INFINITY } else { score.time };
+    let figures = [("time ÷ an ideal sender's", time), ("sends per entry", |score| score.sends)];
+
+    let page = SVGBackend::new(path, (900, 360)).into_drawing_area();
     page.fill(&WHITE)?;
-    let page =
-        page.titled("A table whose capacity falls from 2,000 to 400 units a second", ("sans-serif", 20))?;
-    for (panel, (name, run)) in page.split_evenly((1, 2)).iter().zip(&runs) {
-        let caption = format!("{name}: {:.1} s, {:.2} sends per entry", run.seconds, run.sends_per_entry);
+    let title = format!("{} generated runs: higher and further left is better", runs.len());
+    let page = page.titled(&title, ("sans-serif", 20))?;
+    for (panel, (label, figure)) in page.split_evenly((1, 2)).iter().zip(figures) {
         let mut chart = ChartBuilder::on(panel)
-            .caption(caption, ("sans-serif", 17))
             .margin(12)
-            .x_label_area_size(38)
+            .x_label_area_size(40)
             .y_label_area_size(56)
-            .build_cartesian_2d(0.0..end, 0..5_000usize)?;
+            .build_cartesian_2d(1.0..PATIENCE, 0.0..100.0)?;
         let mut mesh = chart.configure_mesh();
-        mesh.x_desc("seconds").y_desc("entries per second").label_style(("sans-serif", 14));
-        mesh.x_labels(6)
-            .y_labels(6)
-            .light_line_style(TRANSPARENT)
-            .x_label_formatter(&|second| format!("{second:.0}"))
-            .draw()?;
-        for (label, colour, series) in [("accepted", ACCEPTED, 0), ("refused", REFUSED, 1)] {
-            let steps = per_second(run).into_iter().zip(0..).flat_map(|(counts, second): (_, u32)| {
-                [f64::from(second), f64::from(second + 1).min(run.seconds)].map(|x| (x, counts[series]))
-            });
-            let line = chart.draw_series(LineSeries::new(steps, colour.stroke_width(2)))?;
-            line.label(label)
-                .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(2)));
+        mesh.x_desc(label).y_desc("% of runs at or under").label_style(("sans-serif", 14));
+        mesh.x_labels(7).y_labels(6).y_label_formatter(&|share| format!("{share:.0}"));
+        mesh.light_line_style(TRANSPARENT).draw()?;
+        for (name, style, scores) in &senders {
+            let (style, steps) =
+                (*style, (0..=150).map(|step| 1.0 + (PATIENCE - 1.0) * f64::from(step) / 150.0));
+            let share = |most: f64| scores.iter().filter(|score| figure(score) <= most).count() as f64;
+            let points = steps.map(|most| (most, share(most) * 100.0 / scores.len() as f64));
+            let line = chart.draw_series(LineSeries::new(points, style))?;
+            line.label(name).legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], style));
         }
         let mut legend = chart.configure_series_labels();
-        legend
-            .position(SeriesLabelPosition::UpperRight)
-            .label_font(("sans-serif", 14))
-            .background_style(WHITE)
-            .draw()?;
+        legend.position(SeriesLabelPosition::LowerRight).label_font(("sans-serif", 14));
+        legend.background_style(WHITE.mix(0.8)).draw()?;
     }
     Ok(page.present()?)
-}
-
-/// Accepted and refused.
-pub fn per_second(run: &Measured) -> Vec<[usize; 2]> {
-    let mut seconds = vec![[0, 0]; run.seconds as usize + 1];
-    for request in &run.requests {
-        let [accepted, refused] = &mut seconds[request.sent_at().as_secs() as usize];
-        *accepted += request.applied().len();
-        *refused += request.entry_count() - request.applied().len();
-    }
-    seconds
 }

@@ -1,9 +1,11 @@
 //! The pacing targets, on the scenarios that are small enough for a debug build.
 
 use relent_bench::bedrock;
+use relent_bench::generated::{Case, Score, in_parallel, percentile};
 use relent_bench::load::{Measured, measure};
 use relent_bench::scenario::Scenario;
 use relent_bench::senders::Sender;
+use relent_testkit::Conditions;
 
 fn scenario(name: &str) -> Scenario {
     Scenario::all(1.0, 1).into_iter().find(|scenario| scenario.name == name).unwrap()
@@ -78,4 +80,22 @@ fn refusals_that_come_at_any_rate_do_not_slow_a_run_to_a_crawl() {
 fn model_calls_all_finish_at_the_pace_of_their_quota() {
     let run = bedrock::measure(bedrock::Sender::Relent);
     assert!(run.finished == 200 && run.throttled < 0.02 && (0.99..=1.15).contains(&run.time), "{run:?}");
+}
+
+/// The smallest of the generated conditions. They are the hardest, as a few throttled entries are a large share.
+#[test]
+fn generated_conditions_cost_no_entry_and_far_fewer_sends_than_a_loop() {
+    let runs = in_parallel(200_000..200_200, |seed| {
+        let conditions = Conditions::generate(seed);
+        (conditions.partition_keys().len() as f64 * conditions.units() <= 1_500.0).then(|| {
+            let case = Case::new(seed);
+            let ours = case.score(Sender::Relent, 100.0);
+            assert_eq!(ours.failed, 0, "seed {seed}: {conditions}");
+            (ours, case.score(Sender::Backon(1), 4.0))
+        })
+    });
+    assert!(runs.len() >= 25, "{}", runs.len());
+    let median = |of: fn(&(Score, Score)) -> f64| percentile(runs.iter().map(of), 0.5);
+    let (time, sends, loops_sends) = (median(|run| run.0.time), median(|run| run.0.sends), median(|run| run.1.sends));
+    assert!(time <= 1.03 && sends <= 1.25 && loops_sends >= sends * 1.5, "{time}, {sends}, {loops_sends}");
 }

@@ -5,7 +5,7 @@
 use super::Tally;
 
 /// The entries in a sample: enough to show a share of one in twenty.
-const SAMPLE_ENTRIES: f64 = 64.0;
+const SAMPLE_ENTRIES: f64 = 40.0;
 /// A larger share than this is taken for congestion, as two writers on one table can cause half.
 const MAX_SHARE: f64 = 0.45;
 /// The entries that a small sample may be off by.
@@ -49,16 +49,11 @@ impl Background {
 
     /// Whether the share rests on so few entries that any uncongested reply improves it.
     pub(super) fn is_rough(&self) -> bool {
-        self.sent < SAMPLE_ENTRIES * 2.0
+        self.sent < SAMPLE_ENTRIES * 3.0
     }
 
     pub(super) fn share(&self) -> f64 {
         self.throttled / self.sent.max(1.0)
-    }
-
-    /// How many throttles past the share chance can explain.
-    pub(super) fn chance(&self) -> f64 {
-        LIMIT.0 * self.deviation()
     }
 
     /// Takes in any reply, and returns whether more is being throttled than the share explains.

@@ -6,7 +6,7 @@
 use tokio::time::Instant;
 
 /// The share of the rate that may be wasted on looking for more.
-const WASTE_SHARE: f64 = 0.025;
+const WASTE_SHARE: f64 = 0.02;
 /// A slow service is still tried this many entries a second, or a change would go unseen for minutes.
 const MIN_TRIES: f64 = 0.25;
 /// Unspent credit stops at this many seconds of the rate, or one round trip, or this many entries if that is more.
@@ -28,8 +28,6 @@ pub(super) struct Scale {
     pub(super) entry_cost: f64,
     /// In seconds.
     pub(super) round_trip: f64,
-    /// How many entries may be throttled by chance alone.
-    pub(super) chance: f64,
 }
 
 impl Scale {
@@ -82,9 +80,8 @@ impl Extra {
     }
 
     pub(super) fn pay(&mut self, wasted: f64, scale: Scale) {
-        let for_entries = scale.entry_cost * (MAX_DEBT_SECONDS + scale.chance);
-        self.credit =
-            (self.credit - wasted).max(-(scale.credit_per_second() * MAX_DEBT_SECONDS).max(for_entries));
+        let most = scale.credit_per_second().max(scale.entry_cost) * MAX_DEBT_SECONDS;
+        self.credit = (self.credit - wasted).max(-most);
     }
 
     /// For a reply with no sign of congestion, to a request that had `accepted` extra.

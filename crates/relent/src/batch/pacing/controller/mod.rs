@@ -271,7 +271,9 @@ impl Controller {
         if is_news {
             is_congested = self.sample_background(sent, reply, is_congested);
         }
-        self.extra.pay(reply.throttled_cost - reply.cost * self.background.share(), self.scale());
+        if is_congested {
+            self.extra.pay(reply.throttled_cost - reply.cost * self.background.share(), self.scale());
+        }
         self.meter.record(reply.accepted_cost(), is_congested, self.scale(), now);
         match (is_congested, is_news) {
             (false, true) => self.earn(sent, now),
@@ -292,7 +294,7 @@ impl Controller {
 
     fn scale(&self) -> Scale {
         let round_trip = self.in_flight.round_trip().as_secs_f64();
-        Scale { rate: self.rate, entry_cost: self.entry_cost, round_trip, chance: self.background.chance() }
+        Scale { rate: self.rate, entry_cost: self.entry_cost, round_trip }
     }
 
     fn entries_per_second(&self) -> f64 {
