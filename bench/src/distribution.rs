@@ -21,7 +21,7 @@ pub struct Options {
     #[arg(long, default_value_t = 1_000)]
     runs: u64,
     /// Runs the backon loops on loads of up to this many units, and on any other where one could be much faster
-    #[arg(long, default_value_t = 5_000.0)]
+    #[arg(long, default_value_t = 3_000.0)]
     loops_up_to: f64,
     /// Skips loads of more units than this, for a quick look
     #[arg(long, default_value_t = f64::INFINITY)]

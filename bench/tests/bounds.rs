@@ -96,6 +96,7 @@ fn generated_conditions_cost_no_entry_and_far_fewer_sends_than_a_loop() {
     });
     assert!(runs.len() >= 25, "{}", runs.len());
     let median = |of: fn(&(Score, Score)) -> f64| percentile(runs.iter().map(of), 0.5);
-    let (time, sends, loops_sends) = (median(|run| run.0.time), median(|run| run.0.sends), median(|run| run.1.sends));
+    let (time, sends, loops_sends) =
+        (median(|run| run.0.time), median(|run| run.0.sends), median(|run| run.1.sends));
     assert!(time <= 1.03 && sends <= 1.25 && loops_sends >= sends * 1.5, "{time}, {sends}, {loops_sends}");
 }

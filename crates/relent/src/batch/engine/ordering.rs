@@ -160,7 +160,7 @@ impl Ordering {
 
     /// Removes all the entries with this key, and returns them in input order.
     pub(super) fn remove_all(&mut self, key: OrderKey) -> Option<VecDeque<Id>> {
-        let Some(key) = Key::known(key) else { return None };
+        let key = Key::known(key)?;
         let KeyQueue { current, mut others } = self.by_key.remove(&key)?;
         others.insert(others.partition_point(|id| *id < current), current);
         Some(others)

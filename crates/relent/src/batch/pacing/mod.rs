@@ -91,7 +91,9 @@ impl Pacer {
         if keys.record(partition, throttled) {
             let rate = controller.rate().unwrap_or(f64::INFINITY).min(limits.partition_rate);
             let pacer = keys.add(partition, name, || Self::new(Controller::new(limits, now)), now);
-            pacer.iter().for_each(|pacer| lock(&pacer.0).controller = Controller::at_rate(limits, rate, now));
+            pacer
+                .iter()
+                .for_each(|pacer| lock(&pacer.0).controller.replace(Controller::at_rate(limits, rate, now)));
             controller.forgive_throttles();
         }
     }

@@ -162,6 +162,11 @@ impl Controller {
         }
     }
 
+    /// Starts afresh as `next`. The requests in flight still count, and their replies call for no cut.
+    pub(super) fn replace(&mut self, next: Self) {
+        *self = Self { cuts: self.cuts + 1, in_flight: std::mem::take(&mut self.in_flight), ..next };
+    }
+
     pub(super) fn rate(&self) -> Option<f64> {
         (self.rate > 0.0).then_some(self.rate)
     }
@@ -197,7 +202,8 @@ impl Controller {
             return Allowance::none_until(due);
         }
         let cost = self.tokens + self.unused_extra();
-        let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned() / 2.0;
+        let usable_earned = if self.is_sampling() { 0.0 } else { self.extra.earned() };
+        let worth_sending = self.rate * BATCH_SECONDS + usable_earned / 2.0;
         let missing = waiting.min(worth_sending).min(room) - cost;
         let mut due = now;
         if missing > 1e-6 {
@@ -303,8 +309,7 @@ impl Controller {
 
     fn advance(&mut self, now: Instant) {
         if self.is_idle(now) && self.in_flight.is_empty() {
-            let (cuts, in_flight) = (self.cuts + 1, std::mem::take(&mut self.in_flight));
-            *self = Self { cuts, in_flight, ..Self::starting(self.extra.start_window(), now) };
+            self.replace(Self::starting(self.extra.start_window(), now));
         }
         if self.in_flight.drop_overdue(now) {
             self.extra.shrink(f64::INFINITY);
@@ -319,10 +324,11 @@ impl Controller {
     }
 
     fn unused_extra(&self) -> f64 {
-        match self.phase {
-            Phase::Sampling(_) => 0.0,
-            _ => (self.extra.allowed() - self.in_flight.extra).max(0.0),
-        }
+        if self.is_sampling() { 0.0 } else { (self.extra.allowed() - self.in_flight.extra).max(0.0) }
+    }
+
+    fn is_sampling(&self) -> bool {
+        matches!(self.phase, Phase::Sampling(_))
     }
 
     /// Whether this is a throttle of the call, out of the blue. Only a second one in a row is taken for a limit.

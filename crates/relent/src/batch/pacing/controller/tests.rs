@@ -136,3 +136,24 @@ fn a_hung_request_holds_up_the_next_only_until_it_is_overdue() {
     let allowance = controller.allowance(25.0, due);
     assert_eq!((allowance.due, allowance.cost), (due, 25.0));
 }
+
+#[test]
+fn a_sample_goes_on_when_a_hot_key_is_found_in_the_middle_of_it() {
+    let mut sender = Sender::new();
+    sender.run(10, bucket(20.0));
+    sender.controller.phase = Phase::Sampling(Tally::default());
+    sender.controller.forgive_throttles();
+    let (rate, _) = sender.run(1, |_, entries| entries);
+    assert!(rate > 10.0, "{rate}");
+}
+
+#[test]
+fn a_reply_from_before_a_fresh_start_calls_for_no_cut() {
+    let now = Instant::now();
+    let mut controller = Controller::starting(25.0, now);
+    let old = controller.send(5.0, 5.0, now);
+    controller.replace(Controller::starting(25.0, now));
+    controller.send(5.0, 5.0, now);
+    controller.record_reply(old, Tally { entries: 5.0, cost: 5.0, throttled: 1.0, throttled_cost: 1.0 }, now);
+    assert_eq!((controller.phase, controller.in_flight.cost), (Phase::Starting, 5.0));
+}
