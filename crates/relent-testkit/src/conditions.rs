@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::{Capacity, Fault, Faults, Limiter, Wire};
 
-/// Bounds on a load, so that a thousand can be simulated in minutes.
+/// Bounds on a load, so that a thousand can be simulated within an hour.
 const MAX_ENTRIES: f64 = 650_000.0;
 const MAX_KIB: f64 = 150_000.0;
 

@@ -241,6 +241,7 @@ mod tests {
     fn a_partition_that_throttles_splits_later() {
         let limiter =
             Limiter::new().partitions("pk", 1, Capacity::windows(100.0, SECOND)).splitting_after(2 * SECOND);
-        assert_eq!(accepted(limiter, 4, 1.0)[..], [100, 100, 200, 200]);
+        // It splits within the third window, which both halves have already used up.
+        assert_eq!(accepted(limiter, 4, 1.0)[..], [100, 100, 100, 200]);
     }
 }

@@ -129,8 +129,11 @@ impl Extra {
         (self.earned, self.earning_since) = (self.earned.max(self.start_window), None);
     }
 
-    /// When replies fail to come. That is no sign of a rate, so the start window is left.
+    /// When replies fail to come. That is no sign of a rate, so the start window is left, to climb from afresh.
     pub(super) fn shrink(&mut self, cost: f64) {
         self.earned = self.earned.min((self.earned - cost).max(self.start_window));
+        if self.earned <= self.start_window {
+            self.earning_since = None;
+        }
     }
 }
