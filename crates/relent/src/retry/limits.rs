@@ -49,7 +49,7 @@ impl Retry {
         Self { cancel: Some(signal), ..self }
     }
 
-    /// Declares that applying the operation twice does no harm, so that [`Class::MayHaveApplied`] is
+    /// Declares that applying the operation twice does no harm, so that [`Class::MayHaveApplied`](crate::Class::MayHaveApplied) is
     /// retried. Default: `false`.
     pub fn idempotent(self, idempotent: bool) -> Self {
         Self { idempotent, ..self }
