@@ -19,8 +19,8 @@ use relent_bench::simulate;
 use relent_dynamodb::Writer;
 use relent_testkit::Wire;
 
-const BULK: usize = 200_000;
-const ROUNDS: usize = 7;
+const BULK: usize = 50_000;
+const ROUNDS: usize = 5;
 const ACCEPTED: &str = r#"{"UnprocessedItems":{}}"#;
 
 #[derive(Clone, Copy, ValueEnum)]
