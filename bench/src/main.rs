@@ -79,7 +79,7 @@ fn main() -> Result<()> {
 }
 
 fn pacing(options: &Pacing) {
-    let widths: &[usize] = if options.alone { &[] } else { &[1, 4, 16, 64] };
+    let widths: &[usize] = if options.alone { &[] } else { &distribution::WIDTHS };
     let rivals: String = widths.iter().map(|width| format!(" backon × {width} |")).collect();
     println!("| Time ÷ floor, sends per entry | relent |{rivals}\n|---|---|{}", "---|".repeat(widths.len()));
     for scenario in Scenario::all(options.scale, options.seed) {

@@ -44,7 +44,7 @@ impl Background {
 
     pub(super) fn could_explain(sample: Tally) -> bool {
         let is_closure = sample.is_all_throttled() && sample.entries >= 2.0;
-        !is_closure && sample.throttled <= sample.entries * MAX_SHARE + SAMPLE_SLACK
+        !is_closure && !exceeds_max_share(sample)
     }
 
     /// Whether the share rests on so few entries that any uncongested reply improves it.
@@ -71,7 +71,7 @@ impl Background {
 
     /// Adopts the sample's share, if it shows one.
     pub(super) fn judge(&mut self, sample: Tally) -> Verdict {
-        if sample.throttled > sample.entries * MAX_SHARE + SAMPLE_SLACK {
+        if exceeds_max_share(sample) {
             Verdict::Congestion
         } else if sample.entries < SAMPLE_ENTRIES {
             Verdict::Undecided
@@ -109,4 +109,8 @@ impl Background {
     fn deviation(&self) -> f64 {
         (self.share() * (1.0 - self.share())).sqrt()
     }
+}
+
+fn exceeds_max_share(sample: Tally) -> bool {
+    sample.throttled > sample.entries * MAX_SHARE + SAMPLE_SLACK
 }
