@@ -4,7 +4,7 @@ services:
     image: localstack/localstack:4.14.0
     ports: ["127.0.0.1:4566:4566"]
     environment:
-      SERVICES: dynamodb,kinesis,stepfunctions,sts,iam
+      SERVICES: dynamodb,events,firehose,iam,kinesis,s3,sns,sqs,stepfunctions,sts
       DISABLE_EVENTS: "1"
       SKIP_SSL_CERT_DOWNLOAD: "1"
       KINESIS_LATENCY: "0"

@@ -11,4 +11,5 @@ mod kinesis;
 mod layers;
 mod rds;
 mod schedules;
+mod services;
 mod support;

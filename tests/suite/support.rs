@@ -23,6 +23,16 @@ pub fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }
 
+/// For a test that cannot be a `#[tokio::test]`.
+pub fn in_paused_time<T>(test: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap()
+        .block_on(test)
+}
+
 pub fn attempts(limit: u32) -> Policy {
     Policy::builder().max_attempts(limit).seed(1).build().unwrap()
 }

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use aws_sdk_dynamodb::types::ConsumedCapacity;
 use relent::Class;
-use relent::internal::{Attempt, BatchError, BatchResult};
-use relent_sdk::internal::Validation;
+use relent::batch::{Attempt, BatchError, BatchResult};
+use relent_sdk::ErrorCodes;
 
 /// The wording is DynamoDB's and DynamoDB Local's. A message that is not listed only takes longer to judge.
-pub(crate) const VALIDATION: Validation = Validation {
-    codes: &["ValidationException", "ItemCollectionSizeLimitExceededException"],
-    about_an_entry: &[
-        "ItemCollectionSizeLimitExceededException",
+pub(crate) const CODES: ErrorCodes = ErrorCodes::new()
+    .invalid_entry(&["ItemCollectionSizeLimitExceededException"])
+    .validation(&["ValidationException"])
+    .about_an_entry(&[
         "One or more parameter values",
         "Item size",
         "list of item keys contains duplicates",
@@ -23,9 +23,8 @@ pub(crate) const VALIDATION: Validation = Validation {
         "Number overflow",
         "Number underflow",
         "cannot be converted to a numeric value",
-    ],
-    about_the_request: &["KMS key", "Invalid AWS region", "Expression"],
-};
+    ])
+    .about_the_request(&["KMS key", "Invalid AWS region", "Expression"]);
 
 /// A function for the limit that a throttled call names. Each operation has an error type of its own, with like variants.
 macro_rules! throttling_reason {

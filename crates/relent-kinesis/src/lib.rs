@@ -3,6 +3,7 @@
 //! [`put_all_with_backoff`] replaces a raw call, [`Writer`] holds the options, and [`Producer`] is a queue
 //! for request handlers.
 
+mod aggregate;
 mod producer;
 mod put;
 mod receipt;
@@ -11,11 +12,14 @@ mod shards;
 mod stream;
 mod writer;
 
+pub use aggregate::{UserRecord, deaggregate};
 pub use producer::{Producer, SendError};
 pub use put::Order;
 pub use receipt::{NotStored, Receipt, Stored};
 pub use record::record;
-pub use relent::batch::{Advice, Failure, Incomplete, InputError, Report, StopReason, StreamItem};
+pub use relent::batch::{
+    Advice, Failure, Incomplete, InputError, Report, SourceFailed, Status, StopReason, StreamItem,
+};
 pub use relent::{
     AfterSdk, Breaker, Budget, CancellationToken, Cause, Deadline, InvalidSetting, Jitter, Policy,
 };

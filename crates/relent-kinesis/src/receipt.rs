@@ -11,6 +11,7 @@ use crate::Cause;
 pub struct Stored {
     pub(crate) shard_id: String,
     pub(crate) sequence_number: String,
+    pub(crate) sub_sequence_number: u64,
 }
 
 impl Stored {
@@ -23,12 +24,17 @@ impl Stored {
     pub fn sequence_number(&self) -> &str {
         &self.sequence_number
     }
+
+    /// Its place in its [aggregate](crate::Writer::aggregate), from 0. The records of an aggregate share one sequence number.
+    pub fn sub_sequence_number(&self) -> u64 {
+        self.sub_sequence_number
+    }
 }
 
 /// A record that a [`Producer`](crate::Producer) gave up. The record itself went to the failure sink, or
 /// comes back from [`shutdown`](crate::Producer::shutdown).
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub struct NotStored(pub(crate) relent::internal::NotStored);
+pub struct NotStored(pub(crate) relent::batch::NotStored);
 
 impl fmt::Display for NotStored {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -51,7 +57,7 @@ impl NotStored {
 /// Resolves when a record that a [`Producer`](crate::Producer) accepted has settled. Dropping it changes
 /// nothing for the record.
 #[derive(Debug)]
-pub struct Receipt(pub(crate) relent::internal::Receipt<Stored>);
+pub struct Receipt(pub(crate) relent::batch::Receipt<Stored>);
 
 impl Future for Receipt {
     type Output = Result<Stored, NotStored>;

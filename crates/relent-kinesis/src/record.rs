@@ -6,6 +6,7 @@ use md5::{Digest, Md5};
 
 /// The limit on a request, which is also the highest limit that a stream can set on a record.
 pub(crate) const MAX_BYTES: usize = 10 << 20;
+pub(crate) const MAX_PER_REQUEST: usize = 500;
 
 /// A record with this partition key and data.
 pub fn record(partition_key: impl Into<String>, data: impl Into<Vec<u8>>) -> PutRecordsRequestEntry {

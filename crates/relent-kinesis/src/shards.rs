@@ -1,4 +1,5 @@
-//! Which shard takes which record. It only steers pacing, so a wrong or missing map loses nothing.
+//! Which shard takes which record. It steers pacing and aggregation. Replies are checked against it, so a wrong or
+//! missing map loses nothing.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use aws_sdk_kinesis::Client;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::operation::list_shards::ListShardsError;
-use aws_sdk_kinesis::types::{PutRecordsRequestEntry, Shard};
+use aws_sdk_kinesis::types::{PutRecordsRequestEntry, RecordDistributionStrategy, Shard};
 use futures_util::future::BoxFuture;
 use relent::internal::lock;
 use relent::{Retry, RetryError};
@@ -65,6 +66,8 @@ pub(crate) struct Shards(Arc<Mutex<Known>>);
 struct Known {
     map: Option<Arc<ShardMap>>,
     paused_until: Option<Instant>,
+    /// Held by a run that waits for a map, so that the others get the same one.
+    turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Shards {
@@ -74,7 +77,42 @@ impl Shards {
 
     /// The stream ignores keys, so it is paced as a whole.
     pub(crate) fn forget(&self) {
-        *lock(&self.0) = Known { map: None, paused_until: Some(Instant::now() + LONG_PAUSE) };
+        let mut known = lock(&self.0);
+        (known.map, known.paused_until) = (None, Some(Instant::now() + LONG_PAUSE));
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        lock(&self.0).paused_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// A map to aggregate by, in place of `stale`. `None` if there is none, or if the stream ignores keys.
+    pub(crate) async fn for_aggregation(
+        self,
+        stale: Option<Arc<ShardMap>>,
+        client: Client,
+        stream: Arc<str>,
+        limits: Retry,
+    ) -> Option<Arc<ShardMap>> {
+        let turn = lock(&self.0).turn.clone();
+        let _turn = limits.until_interrupted(turn.lock()).await.ok()?;
+        let is_stale =
+            |map: &Option<Arc<ShardMap>>| map.as_ref().map(Arc::as_ptr) == stale.as_ref().map(Arc::as_ptr);
+        if is_stale(&self.map()) {
+            let paused_until = lock(&self.0).paused_until.unwrap_or_else(Instant::now);
+            if paused_until > Instant::now() + PAUSE {
+                return None;
+            }
+            tokio::time::sleep_until(paused_until).await;
+            if distributes_automatically(&client, &stream, &limits).await {
+                tracing::warn!(
+                    target = &*stream,
+                    "the stream {stream} has AUTO distribution, so its records are not aggregated"
+                );
+                self.forget();
+            }
+        }
+        let map = self.improve_on(stale.as_ref(), &client, &stream, &|| limits.clone())?;
+        Some(map.await).filter(|map| !is_stale(map)).flatten()
     }
 
     /// A better map than `in_use`, unless it is too soon to ask for one.
@@ -102,7 +140,11 @@ impl Shards {
                 Ok(listing) => known.map = Some(Arc::new(ShardMap::new(&listing))),
                 Err(error) => {
                     let code = error.last_error().and_then(ProvideErrorMetadata::code);
-                    tracing::warn!(code, "ListShards failed, so a hot shard may slow the whole stream");
+                    tracing::warn!(
+                        target = &*stream,
+                        code,
+                        "ListShards failed on {stream}, so a hot shard may slow the whole stream, and no records are aggregated"
+                    );
                     pause = if error.cause() == relent::Cause::Rejected { LONG_PAUSE } else { PAUSE * 10 };
                 }
             }
@@ -110,6 +152,17 @@ impl Shards {
             known.map.clone()
         }))
     }
+}
+
+/// If this cannot be looked up, the first aggregate that lands on another shard shows it.
+async fn distributes_automatically(client: &Client, stream: &str, limits: &Retry) -> bool {
+    let (name, arn) = name_or_arn(stream);
+    let request = client.describe_stream_summary().set_stream_name(name).set_stream_arn(arn);
+    let reply =
+        relent_sdk::retry(limits, |counter| request.clone().customize().interceptor(counter).send()).await;
+    let strategy =
+        reply.ok().and_then(|reply| reply.stream_description_summary?.record_distribution_strategy);
+    strategy == Some(RecordDistributionStrategy::Auto)
 }
 
 async fn list(

@@ -1,5 +1,6 @@
 //! The public face of batch puts.
 
+use std::any::Any;
 use std::fmt;
 
 use aws_sdk_kinesis::Client;
@@ -7,6 +8,7 @@ use aws_sdk_kinesis::operation::put_records::PutRecordsOutput;
 use aws_sdk_kinesis::types::PutRecordsRequestEntry;
 use futures_util::Stream;
 use futures_util::future::BoxFuture;
+use relent::batch::Run;
 
 use crate::put::PutRecords;
 use crate::{Incomplete, Order, Report, Stored, StreamItem};
@@ -23,13 +25,7 @@ pub fn put_all_with_backoff(
     stream: impl Into<String>,
     records: impl IntoIterator<Item = PutRecordsRequestEntry>,
 ) -> BoxFuture<'static, Result<Report, Incomplete<PutRecordsRequestEntry>>> {
-    let stream = stream.into();
-    relent::internal::write_all_shared(
-        client.config(),
-        &stream,
-        PutRecords::new(client, stream.as_str().into()),
-        records,
-    )
+    relent::batch::write_all_shared(client.config(), PutRecords::new(client, stream.into().into()), records)
 }
 
 /// Puts records at the rate that each shard accepts, and sends again only those that failed.
@@ -40,13 +36,13 @@ pub fn put_all_with_backoff(
 #[derive(Clone)]
 #[must_use]
 pub struct Writer {
-    pub(crate) inner: relent::internal::Writer<PutRecords>,
+    pub(crate) inner: relent::batch::Writer<PutRecords>,
 }
 
 impl Writer {
     /// A writer for one stream, by name or ARN.
     pub fn new(client: &Client, stream: impl Into<String>) -> Self {
-        Self { inner: relent::internal::Writer::new(PutRecords::new(client, stream.into().into())) }
+        Self { inner: relent::batch::Writer::new(PutRecords::new(client, stream.into().into())) }
     }
 
     /// Puts all of `records`, which it collects at once.
@@ -76,6 +72,34 @@ impl Writer {
         self.inner.write_stream(records)
     }
 
+    /// [`put_all`](Self::put_all), with a value of your own beside each record, such as a message id or an offset. It comes
+    /// back from [`Failure::tag`](crate::Failure::tag) and [`Report::checkpoint_tag`].
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any record failed. It hands each of them back.
+    pub fn put_all_tagged<V: Any + Send + Sync>(
+        &self,
+        entries: impl IntoIterator<Item = (PutRecordsRequestEntry, V)>,
+    ) -> Run<'static, PutRecordsRequestEntry> {
+        self.inner.write_all_tagged(entries)
+    }
+
+    /// [`put_stream`](Self::put_stream) for pairs of a record and its [tag](Self::put_all_tagged).
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any record failed or the run stopped early. What was not pulled stays in the stream.
+    pub fn put_stream_tagged<'a, S, V: Any + Send + Sync>(
+        &self,
+        entries: &'a mut S,
+    ) -> Run<'a, PutRecordsRequestEntry>
+    where
+        S: Stream<Item: StreamItem<(PutRecordsRequestEntry, V)> + Send> + Unpin + Send + ?Sized,
+    {
+        self.inner.write_stream_tagged(entries)
+    }
+
     /// Finishes a raw PutRecords call: given all of its records and its reply, sends the failed ones again.
     ///
     /// The raw call counts as each record's first attempt, and is part of the report. Its reply does not show
@@ -99,6 +123,18 @@ impl Writer {
         self
     }
 
+    /// Packs many small records into each Kinesis record, in the format of the Kinesis Producer Library. Default: `false`.
+    ///
+    /// A shard then takes its full 1 MiB a second, and not only 1,000 records. **Consumers must take the aggregates apart**:
+    /// the Kinesis Client Library and Firehose do so by themselves, and [`deaggregate`](crate::deaggregate) does it in Rust.
+    ///
+    /// Indices, failures and checkpoints still count your own records. The unit of `max_rate` becomes a KiB. The writer
+    /// needs the permission for ListShards. Without it, or on a stream with `AUTO` distribution, records go one by one.
+    pub fn aggregate(mut self, aggregate: bool) -> Self {
+        self.inner.api_mut().aggregates = aggregate;
+        self
+    }
+
     /// The stream's limit on one record, key included, so that a larger one fails without a request.
     ///
     /// The default is 10 MiB, the highest that a stream can have. The service has the last word either way.
@@ -119,7 +155,7 @@ impl Writer {
     ///
     /// If an interceptor of the client ends the call first.
     pub async fn audit(&self) -> Result<crate::Audit, crate::AuditError> {
-        Ok(crate::audit(&self.inner.api().client).await?.under_batch_run(self.inner.retry_limits()))
+        Ok(crate::audit(&self.inner.api().client).await?.under_writer(&self.inner))
     }
 
     relent::forward_setters!(

@@ -17,14 +17,23 @@ use relent::{Class, Verdict};
 use crate::SdkError;
 
 /// Codes that the SDK does not retry, though nothing was applied and another attempt may work.
-const EXCEPTIONS: &[(&str, Class)] =
-    &[("KMSThrottlingException", Class::Throttled), ("TransactionConflictException", Class::Transient)];
+const EXCEPTIONS: &[(&str, Class)] = &[
+    ("KMSThrottlingException", Class::Throttled),
+    ("KMS.ThrottlingException", Class::Throttled),
+    ("KMSThrottling", Class::Throttled),
+    ("KmsThrottled", Class::Throttled),
+    ("TransactionConflictException", Class::Transient),
+];
+
+/// What services call a fault of their own, where it comes as one entry's error and so has no status.
+const SERVER_FAULTS: &[&str] =
+    &["InternalError", "InternalException", "InternalFailure", "InternalServerError", "ServiceUnavailable"];
 
 /// Classifies the error of any SDK operation, with the server's `Retry-After` or `x-amz-retry-after`.
 ///
 /// | Error | Class |
 /// |---|---|
-/// | A throttling code, `KMSThrottlingException`, or status 429 | `Throttled` |
+/// | A throttling code, KMS's included, or status 429 | `Throttled` |
 /// | A connection that was never made, `TransactionConflictException`, or another error that the SDK retries | `Transient` |
 /// | A time-out, a broken connection, status 408 or 5xx, or a reply that does not parse | `MayHaveApplied` |
 /// | Anything else | `Permanent` |
@@ -105,6 +114,15 @@ impl Failure<'_> {
             Self::NotSent
         }
     }
+}
+
+/// For an error inside a successful reply. `None` if the code is not one that services share.
+pub(crate) fn class_of_code(code: &str) -> Option<Class> {
+    exception(code).or(match listed_kind(code) {
+        Some(ErrorKind::ThrottlingError) => Some(Class::Throttled),
+        None if !SERVER_FAULTS.contains(&code) => None,
+        _ => Some(Class::MayHaveApplied),
+    })
 }
 
 fn exception(code: &str) -> Option<Class> {

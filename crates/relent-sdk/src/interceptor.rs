@@ -30,7 +30,7 @@ use crate::token::TokenKeeper;
 
 /// Counts the transmissions of one SDK call, and keeps the SDK within the attempts that are left.
 ///
-/// [`retry`](crate::retry()) makes one for each call. Pass it to `.customize().interceptor(..)`.
+/// [`retry`](crate::retry()) and [`send_batch`](crate::send_batch) make one for each call. Pass it to `.customize().interceptor(..)`.
 #[derive(Debug)]
 #[must_use = "pass it to `.customize().interceptor(..)`"]
 pub struct AttemptInterceptor {
@@ -69,8 +69,7 @@ impl AttemptInterceptor {
     }
 
     /// For a service with a word of its own for throttling, which the SDK takes for another error.
-    #[doc(hidden)]
-    pub fn throttling_codes(self, throttling_codes: &'static [&'static str]) -> Self {
+    pub(crate) fn throttling_codes(self, throttling_codes: &'static [&'static str]) -> Self {
         Self { throttling_codes, ..self }
     }
 
@@ -126,6 +125,7 @@ impl Intercept for AttemptInterceptor {
         let can_resend = context.request().body().try_clone().is_some();
         let own_limit = cfg.load::<RetryConfig>().filter(|_| can_resend).map_or(1, RetryConfig::max_attempts);
         self.call.set_client_limit(own_limit);
+        cfg.load::<Metadata>().into_iter().for_each(|operation| self.call.note_operation(operation.name()));
         lower_max_attempts(cfg, self.call.allowance());
 
         let timeouts = cfg.load::<TimeoutConfig>().cloned().unwrap_or_else(TimeoutConfig::disabled);
@@ -186,6 +186,7 @@ impl Intercept for AttemptInterceptor {
         if code.as_deref() == Some("TransactionInProgressException") {
             self.call.note_in_progress();
         }
+        code.into_iter().for_each(|code| self.call.note_code(code));
         let error = context.output_or_error().and_then(|result| result.err()?.as_operation_error());
         if let Some(reason) = error.and_then(self.throttling_reason) {
             self.call.note_throttling_reason(reason);
@@ -277,6 +278,17 @@ impl AttemptEnd {
 fn error_code(reply: &HttpResponse, cfg: &ConfigBag) -> Option<String> {
     match cfg.load::<SharedClientProtocol>() {
         Some(protocol) => protocol.parse_error_metadata(reply, cfg).ok()?.build().code().map(str::to_owned),
-        None => reply.headers().get("x-amzn-errortype")?.split(':').next().map(str::to_owned),
+        None => match reply.headers().get("x-amzn-errortype") {
+            Some(header) => header.split(':').next().map(str::to_owned),
+            None => code_in_body(reply.body().bytes()?),
+        },
     }
+}
+
+/// For the clients that keep no protocol in their configuration.
+fn code_in_body(body: &[u8]) -> Option<String> {
+    let body = str::from_utf8(body).ok()?;
+    let in_xml = || body.split_once("<Code>")?.1.split('<').next();
+    let in_json = || body.split_once("\"__type\"")?.1.split('"').nth(1)?.rsplit('#').next();
+    in_xml().or_else(in_json).map(str::to_owned)
 }

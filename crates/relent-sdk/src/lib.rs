@@ -2,13 +2,14 @@
 //! an [`audit()`] of what a client will really do.
 
 mod audit;
-mod blame;
+mod batch;
 mod classify;
 mod interceptor;
 mod retry;
 mod token;
 
 pub use audit::{Audit, AuditError, AuditInterceptor, Finding, Severity, WorstCase, audit};
+pub use batch::{ErrorCodes, send_batch};
 pub use classify::classify;
 pub use interceptor::AttemptInterceptor;
 pub use relent::{
@@ -20,7 +21,6 @@ pub use retry::{retry, retry_with};
 /// What the other relent crates build on. It changes without notice.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::blame::{Validation, batch_error};
     pub use crate::interceptor::interceptor;
     pub use crate::token::TOKEN_LIFETIME;
 }

@@ -21,6 +21,10 @@ impl Bucket {
         Self { per_second, burst, level: burst, at: Instant::now() }
     }
 
+    pub(crate) fn per_second(&self) -> f64 {
+        self.per_second
+    }
+
     pub(crate) fn change_to(&mut self, per_second: f64) {
         self.refill();
         (self.per_second, self.burst) = (per_second, per_second);

@@ -17,7 +17,7 @@ pub enum Fault {
     None,
     /// The entries at these positions are not applied, and come back in a 200 as throttled.
     RefuseEntries(Vec<usize>),
-    /// The Kinesis records at these positions come back with `InternalFailure`.
+    /// The entries at these positions come back with the service's code for an internal failure. DynamoDB has none.
     FailRecords {
         /// Their positions in the request.
         positions: Vec<usize>,

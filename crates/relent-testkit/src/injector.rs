@@ -10,6 +10,7 @@ use aws_smithy_types::body::SdkBody;
 use aws_smithy_types::byte_stream::ByteStream;
 use serde_json::{Value, json};
 
+use crate::format::batch::Service;
 use crate::format::dynamodb::add_unprocessed;
 use crate::format::kinesis::{failed_record, records_reply};
 use crate::format::value::key_text;
@@ -36,18 +37,29 @@ impl Injector {
         };
         let passed: Vec<usize> =
             (0..request.entry_count()).filter(|position| !fault.withholds(*position)).collect();
+        let (service, raw) = (Service::of(request.operation()), http.body().bytes().unwrap_or_default());
         let reply = match fault {
             Fault::None => send(server, http, None).await?,
-            _ if passed.is_empty() => Reply::ok(json!({})),
-            _ => send(server, http, Some(without_withheld(request.body(), fault))).await?,
+            _ if passed.is_empty() => Reply::new(200, service.map_or("{}", Service::empty_reply)),
+            _ => {
+                let body = match service {
+                    Some(service) => service.without_withheld(raw, request, fault),
+                    None => without_withheld(request.body(), fault).to_string(),
+                };
+                send(server, http, Some(body)).await?
+            }
         };
         if reply.status != 200 {
             return Ok(reply);
         }
-        let reply = match (fault, request.body().get("Records")) {
-            (Fault::None, _) => reply,
-            (_, Some(_)) => splice_records(json_body(&reply), request.entry_count(), fault),
-            (_, None) => splice_unprocessed(json_body(&reply), request.body(), fault),
+        let reply = match (fault, service, request.body().get("Records")) {
+            (Fault::None, ..) => reply,
+            (_, Some(service), _) => {
+                let real = String::from_utf8_lossy(reply.body.bytes().unwrap_or_default());
+                Reply::new(200, service.with_failures(&real, request, fault))
+            }
+            (.., Some(_)) => splice_records(json_body(&reply), request.entry_count(), fault),
+            (.., None) => splice_unprocessed(json_body(&reply), request.body(), fault),
         };
         Ok(Reply { applied: passed, ..reply })
     }
@@ -86,7 +98,8 @@ impl Injector {
         let mut describe =
             http.try_clone().ok_or_else(|| ConnectorError::user("the body is a stream".into()))?;
         describe.headers_mut().insert("x-amz-target", "DynamoDB_20120810.DescribeTable");
-        let description = json_body(&send(server, describe, Some(json!({ "TableName": table }))).await?);
+        let description =
+            json_body(&send(server, describe, Some(json!({ "TableName": table }).to_string())).await?);
         let schema = list(&description["Table"]["KeySchema"]);
         let names: Vec<String> = schema.iter().map(|key| text(&key["AttributeName"]).to_owned()).collect();
         if !names.is_empty() {
@@ -99,9 +112,9 @@ impl Injector {
 async fn send(
     server: &SharedHttpConnector,
     mut http: HttpRequest,
-    body: Option<Value>,
+    body: Option<String>,
 ) -> Result<Reply, ConnectorError> {
-    if let Some(body) = body.map(|body| body.to_string()) {
+    if let Some(body) = body {
         http.headers_mut().insert("content-length", body.len().to_string());
         *http.body_mut() = SdkBody::from(body);
     }

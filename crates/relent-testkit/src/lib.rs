@@ -6,10 +6,12 @@
 //! A [`Wire`] carries the requests, logs them, and injects [`Faults`]. It leads to a simulator, such as
 //! [`DynamoDb`], or [to a real server](Wire::around).
 
+mod batch_services;
 mod bedrock;
 mod bucket;
 mod conditions;
 mod config;
+mod conformance;
 mod dynamodb;
 mod fault;
 mod format;
@@ -17,12 +19,15 @@ mod injector;
 mod kinesis;
 mod limiter;
 mod observe;
+mod operations;
 mod reply;
 mod request;
 mod wire;
 
+pub use batch_services::BatchServices;
 pub use bedrock::Bedrock;
 pub use conditions::{Conditions, Senders};
+pub use conformance::Conformance;
 pub use dynamodb::DynamoDb;
 pub use fault::{Fault, Faults};
 pub use kinesis::{Kinesis, Record};

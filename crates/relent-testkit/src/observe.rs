@@ -57,7 +57,9 @@ impl Observed {
 
     /// Only the requests of one [operation](Request::operation), such as `BatchWriteItem`.
     #[must_use]
+    #[track_caller]
     pub fn only(&self, operation: &str) -> Self {
+        crate::operations::check_name(operation);
         let requests = self.requests.iter().filter(|request| request.operation() == operation);
         Self { requests: requests.cloned().collect(), elapsed: self.elapsed }
     }

@@ -7,7 +7,9 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_types::body::SdkBody;
 use serde_json::{Value, json};
 
+use crate::format::batch::escape_xml;
 use crate::request::Protocol;
+use crate::{Request, fields, text};
 
 pub(crate) struct Reply {
     pub(crate) status: u16,
@@ -32,19 +34,30 @@ impl Reply {
     }
 
     pub(crate) fn error(protocol: Protocol, status: u16, code: &str) -> Self {
-        if protocol != Protocol::Query {
-            return Self::json_error(status, code, json!({ "message": "injected" }));
+        Self::error_saying(protocol, status, code, "injected")
+    }
+
+    pub(crate) fn error_saying(protocol: Protocol, status: u16, code: &str, message: &str) -> Self {
+        let xml = || {
+            format!(
+                "<Error><Type>Sender</Type><Code>{}</Code><Message>{}</Message></Error>",
+                escape_xml(code),
+                escape_xml(message)
+            )
+        };
+        match protocol {
+            Protocol::Query => Self::new(status, format!("<ErrorResponse>{}</ErrorResponse>", xml())),
+            Protocol::S3 => Self::new(status, xml()),
+            _ => Self::json_error(status, code, json!({ "message": message })),
         }
-        let code = code.replace('&', "&amp;").replace('<', "&lt;");
-        let error =
-            format!("<Error><Type>Sender</Type><Code>{code}</Code><Message>injected</Message></Error>");
-        Self::new(status, format!("<ErrorResponse>{error}</ErrorResponse>"))
     }
 
     pub(crate) fn throttle(protocol: Protocol) -> Self {
         match protocol {
             Protocol::DynamoDb | Protocol::Kinesis => Self::error(protocol, 400, THROUGHPUT_EXCEEDED),
             Protocol::Query => Self::error(protocol, 400, "Throttling"),
+            Protocol::Firehose => Self::error(protocol, 503, "ServiceUnavailableException"),
+            Protocol::S3 => Self::error(protocol, 503, "SlowDown"),
             Protocol::OtherJson => Self::error(protocol, 429, "ThrottlingException"),
         }
     }
@@ -73,8 +86,26 @@ pub(crate) fn rejected(code: &str, message: impl Into<String>) -> Box<Reply> {
     Box::new(Reply::json_error(400, code, json!({ "message": message.into() })))
 }
 
-pub(crate) fn unsupported(what: &str) -> Box<Reply> {
-    rejected("NotSimulated", format!("relent-testkit does not simulate {what}"))
+pub(crate) fn unsupported(protocol: Protocol, what: &str) -> Box<Reply> {
+    let message = format!(
+        "relent-testkit does not simulate {what}. Inject a Fault::Reply for it, or put Wire::around in front of LocalStack."
+    );
+    Box::new(Reply::error_saying(protocol, 400, "NotSimulated", &message))
+}
+
+/// Refuses a request with an option that would otherwise be ignored in silence. `understood` has names, and
+/// `name=value` for an option of which only some values are understood.
+pub(crate) fn refuse_other_options(request: &Request, understood: &str) -> Handled<()> {
+    for (name, value) in fields(request.body()) {
+        let with_value = format!("{name}={}", text(value));
+        if !understood.split_whitespace().any(|option| option == name || option == with_value) {
+            let has_values = understood.contains(&format!("{name}="));
+            let what =
+                format!("{} with {}", request.operation(), if has_values { &with_value } else { name });
+            return Err(unsupported(request.protocol, &what));
+        }
+    }
+    Ok(())
 }
 
 /// A `ValidationException` unless the rule `holds`.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::format::batch::{Service, s3_entries, sns_entries};
 use crate::{Fault, fields, list};
 
 /// One request as it reached the wire, and what became of it.
@@ -27,6 +28,8 @@ pub struct Request {
 pub(crate) enum Protocol {
     DynamoDb,
     Kinesis,
+    Firehose,
+    S3,
     /// A form in, XML out.
     Query,
     OtherJson,
@@ -37,31 +40,36 @@ impl Request {
         let bytes = http.body().bytes().unwrap_or_default();
         let header = |name: &str| http.headers().get(name).unwrap_or_default();
         let path = http.uri().splitn(4, '/').nth(3).unwrap_or_default();
+        let json = || serde_json::from_slice(bytes).unwrap_or_default();
         let (protocol, operation, body) = if header("content-type").contains("x-www-form-urlencoded") {
-            let form: Value = form_urlencoded::parse(bytes).collect();
+            let mut form: Value = form_urlencoded::parse(bytes).collect();
+            if form["Action"] == "PublishBatch" {
+                form["Entries"] = sns_entries(bytes);
+            }
             (Protocol::Query, crate::text(&form["Action"]).to_owned(), form)
+        } else if header("authorization").contains("/s3/aws4_request") {
+            let (operation, body) = s3_request(http.method(), path, bytes);
+            (Protocol::S3, operation.to_owned(), body)
         } else {
-            let (protocol, operation) = match header("x-amz-target").rsplit_once('.') {
-                Some((service, operation)) if service.starts_with("DynamoDB") => {
-                    (Protocol::DynamoDb, operation)
-                }
-                Some((service, operation)) if service.starts_with("Kinesis") => {
-                    (Protocol::Kinesis, operation)
-                }
-                Some((_, operation)) => (Protocol::OtherJson, operation),
-                None => (Protocol::OtherJson, rest_operation(path)),
-            };
-            (protocol, operation.to_owned(), serde_json::from_slice(bytes).unwrap_or_default())
+            let (service, operation) =
+                header("x-amz-target").rsplit_once('.').unwrap_or(("", rest_operation(path)));
+            let protocols = [
+                ("DynamoDB", Protocol::DynamoDb),
+                ("Kinesis", Protocol::Kinesis),
+                ("Firehose", Protocol::Firehose),
+            ];
+            let protocol = protocols.into_iter().find(|(name, _)| service.starts_with(name));
+            (protocol.map_or(Protocol::OtherJson, |(_, protocol)| protocol), operation.to_owned(), json())
         };
         let attempt =
             header("amz-sdk-request").split(';').find_map(|part| part.trim().strip_prefix("attempt="));
         Self {
+            entry_count: entries(&operation, &body).count(),
             operation,
             protocol,
             path: path.to_owned(),
             sent_at,
             sdk_attempt: attempt.and_then(|number| number.parse().ok()).unwrap_or(1),
-            entry_count: entries(&body).count(),
             bytes: bytes.len(),
             body: Arc::new(body),
             fault: Fault::None,
@@ -99,9 +107,10 @@ impl Request {
         &self.body
     }
 
-    /// The write requests, keys or records of a batch, by position. Tables come in the order of their names.
+    /// The entries of a batch, by position. DynamoDB's tables come in the order of their names. SNS's and S3's entries are
+    /// objects of their fields, such as `Message` and `Key`.
     pub fn entries(&self) -> Vec<&Value> {
-        entries(&self.body).collect()
+        entries(&self.operation, &self.body).collect()
     }
 
     /// The number of [`entries`](Self::entries), even where bodies are not kept.
@@ -120,10 +129,24 @@ impl Request {
     }
 }
 
-fn entries(body: &Value) -> impl Iterator<Item = &Value> {
+fn entries<'a>(operation: &str, body: &'a Value) -> impl Iterator<Item = &'a Value> + use<'a> {
     let tables =
         fields(&body["RequestItems"]).flat_map(|(_, table)| list(table.get("Keys").unwrap_or(table)));
-    tables.chain(list(&body["Records"]))
+    tables.chain(list(&body[Service::of(operation).map_or("Records", Service::list_name)]))
+}
+
+fn s3_request<'a>(method: &str, path: &'a str, bytes: &[u8]) -> (&'a str, Value) {
+    let (resource, query) = path.split_once('?').unwrap_or((path, ""));
+    let query: Value = form_urlencoded::parse(query.as_bytes()).collect();
+    if method == "POST" && query.get("delete").is_some() {
+        ("DeleteObjects", json!({ "Entries": s3_entries(bytes) }))
+    } else if query["x-id"] == "DeleteObject" {
+        let key = resource.split_once('/').map_or("", |(_, key)| key);
+        let key = form_urlencoded::parse(key.as_bytes()).next().map(|(key, _)| key);
+        ("DeleteObject", json!({ "Key": key, "VersionId": query["versionId"] }))
+    } else {
+        (rest_operation(path), Value::Null)
+    }
 }
 
 fn rest_operation(path: &str) -> &str {

@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::format::capacity_used;
 use crate::injector::Injector;
+use crate::operations::check_name;
 use crate::reply::{Handled, Reply, unsupported};
 use crate::request::Protocol;
 use crate::{Fault, Faults, Limiter, Request, lock};
@@ -81,7 +82,13 @@ impl Wire {
     }
 
     /// Sets the faults of one [operation](Request::operation), or with `"*"` of all that have none of their own.
+    ///
+    /// # Panics
+    ///
+    /// Here and wherever an operation is named: if the name looks like a misspelling of one that is simulated.
+    #[track_caller]
     pub fn inject(&self, operation: &str, faults: Faults) {
+        check_name(operation);
         lock(&self.faults).insert(operation.to_owned(), faults);
     }
 
@@ -97,7 +104,9 @@ impl Wire {
     }
 
     /// Throttles one [operation](Request::operation) as its requests arrive, after any fault that is injected.
+    #[track_caller]
     pub fn limit(&self, operation: &str, limiter: Limiter) {
+        check_name(operation);
         lock(&self.state).limiters.insert(operation.to_owned(), limiter);
     }
 
@@ -107,7 +116,9 @@ impl Wire {
     }
 
     /// The requests of one operation so far, or with `"*"` of all, in the order sent.
+    #[track_caller]
     pub fn requests(&self, operation: &str) -> Vec<Request> {
+        check_name(operation);
         let matches = |request: &&Request| operation == "*" || request.operation() == operation;
         lock(&self.state).log.iter().filter(matches).cloned().collect()
     }
@@ -261,7 +272,7 @@ impl Connection {
             (FarEnd::Simulator(simulator), _) => {
                 lock(simulator).handle(request, keep_data).unwrap_or_else(|error| *error)
             }
-            _ => *unsupported(request.operation()),
+            _ => *unsupported(request.protocol, request.operation()),
         };
         lock(&self.wire.state).log[logged_at].applied = std::mem::take(&mut reply.applied);
         Ok(reply)

@@ -1,7 +1,7 @@
 //! Backoff, deadlines, retry budgets and a batch engine, with no AWS dependency.
 //!
-//! [`retry()`] repeats one operation. [`batch`] holds the reports and failures that the service crates
-//! (`relent-dynamodb`, `relent-kinesis`) return.
+//! [`retry()`] repeats one operation. [`batch`] is the engine behind the service crates, such as
+//! `relent-dynamodb` and `relent-sqs`, and takes any batch API of your own.
 //!
 //! ```
 //! use relent::{Class, Retry};
@@ -44,13 +44,8 @@ pub use tokio_util::sync::CancellationToken;
 pub mod internal {
     use std::sync::{Mutex, MutexGuard, PoisonError};
 
-    pub use crate::batch::api::{
-        Attempt, BatchApi, BatchError, BatchResult, Blame, Changed, EntryInfo, KnownKeys, Limits, LookUp,
-        LookUps, ReadReply,
-    };
-    pub use crate::batch::producer::{NotStored, Producer, Receipt, SendError};
-    pub use crate::batch::shared::{SharedWriter, write_all_shared};
-    pub use crate::batch::writer::Writer;
+    pub use crate::batch::api::{Blame, Changed, KnownKeys, LookUp, LookUps};
+    pub use crate::batch::shared::SharedWriter;
     pub use crate::retry::attempts::{Attempts, Failed};
     pub use crate::retry::bucket::Bucket;
     pub use crate::retry::call::{Call, DEFAULT_ATTEMPT_TIMEOUT};

@@ -1,8 +1,11 @@
+mod adapters;
 mod breaker;
 mod jitter;
 mod outages;
 mod pacing;
+mod producer;
 mod retry;
 mod sdk;
 mod telemetry;
+mod testkit;
 mod tower;

@@ -37,7 +37,7 @@ struct Run {
     /// Each failure's index, cause and doubt.
     failures: Vec<(usize, Cause, bool)>,
     requests: Vec<Request>,
-    look_ups: usize,
+    look_ups: Vec<Request>,
 }
 
 impl Service {
@@ -75,8 +75,8 @@ impl Service {
 
 impl Run {
     fn new<T>(outcome: Result<Report, Incomplete<T>>, wire: &Wire, operation: &str) -> Self {
-        let requests = wire.requests(operation);
-        let look_ups = wire.requests("*").len() - requests.len();
+        let (requests, look_ups) =
+            wire.requests("*").into_iter().partition(|request| request.operation() == operation);
         let (report, stop, failures) = match outcome {
             Ok(report) => (report, None, Vec::new()),
             Err(incomplete) => {
@@ -120,7 +120,9 @@ async fn loses_nothing(service: Service, count: usize, lengths: &[u64]) {
         {
             let run = service.run(count, Policy::default(), down(start..start + length, &fault)).await;
             let case = format!("{service:?}, {fault:?} from {start:?} for {length:?}: {}", run.report);
-            assert!(run.requests.iter().any(|request| *request.fault() == fault), "{case}");
+            // The retries of a first DescribeTable can outlast the shortest outage, so that no batch meets it.
+            let look_ups = run.look_ups.iter().filter(|_| start + length < secs(1));
+            assert!(run.requests.iter().chain(look_ups).any(|request| *request.fault() == fault), "{case}");
             assert_eq!((run.failures.len(), run.applied()), (0, count), "{case}");
             assert!(run.report.elapsed() < length + secs(4), "{case}");
         }
@@ -153,7 +155,7 @@ async fn a_lasting_outage_stops_a_run_after_30_s_and_400_requests_with_an_exact_
             assert_eq!(run.stop, Some(StopReason::RepeatedFailures), "{case}");
             assert!((secs(30)..secs(31)).contains(&run.report.elapsed()), "{case}");
             let failed = run.requests.iter().filter(|request| *request.fault() == fault).count();
-            assert!(failed + run.look_ups <= 400, "{case}");
+            assert!(failed + run.look_ups.len() <= 400, "{case}");
             assert_eq!(
                 (run.report.succeeded() as usize, run.failures.len()),
                 (run.applied(), 40_000 - run.applied())

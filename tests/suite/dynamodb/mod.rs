@@ -1,3 +1,4 @@
+mod apply;
 mod conformance;
 mod input;
 mod keys;
@@ -5,5 +6,6 @@ mod limits;
 mod order;
 mod pacing;
 mod reads;
+mod scans;
 mod transactions;
 mod writes;

@@ -1,5 +1,6 @@
 //! The examples, run as programs. `cargo test` builds them.
 
+mod copy_table;
 mod released;
 mod write_all;
 
@@ -39,6 +40,15 @@ pub fn scratch() -> PathBuf {
 #[test]
 fn drain_kinesis_finishes_a_raw_call() {
     assert_prints(&mut example("drain_kinesis", &scratch()), true, &["throttled", "500 succeeded, 0 failed"]);
+}
+
+#[test]
+fn http_bulk_finds_the_servers_rate_and_fails_one_document_alone() {
+    assert_prints(
+        &mut example("http_bulk", &scratch()),
+        true,
+        &["2999 succeeded, 1 failed", "entry 7: invalid"],
+    );
 }
 
 #[test]

@@ -26,6 +26,6 @@ fn every_released_example_still_takes_its_flags() {
         }
     }
     // It has no flags, and `cargo test` builds it only as a test.
-    let manifest = include_str!("../../../examples/Cargo.toml");
+    let manifest = include_str!("../../../examples/lambda/Cargo.toml");
     assert!(manifest.contains("name = \"lambda\""));
 }

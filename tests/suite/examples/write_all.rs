@@ -19,7 +19,7 @@ fn it_needs_no_arguments() {
     assert_prints(
         &mut example("write_all", &scratch()),
         true,
-        &["5000 succeeded, 0 failed", "throttled", "holds 5000"],
+        &["5000 succeeded, 0 failed", "throttled", "holds 5000", "in a retry loop"],
     );
 }
 
@@ -38,6 +38,57 @@ fn bad_lines_are_named_and_saved_to_a_file_that_loads_once_mended() {
     let mended = saved.replace(",}", "}").replace("[3]", "").replace("di", "id");
     std::fs::write(folder.join("rows.failed-1.jsonl"), mended).unwrap();
     assert_prints(&mut load(&folder, "rows.failed-1.jsonl", "table", "id"), true, &["holds 2 items"]);
+}
+
+#[test]
+fn a_file_that_is_one_array_gets_one_message() {
+    let folder = scratch();
+    let huge = format!("[{}]", vec!["{\"id\":1}"; 1_000_000].join(","));
+    for text in ["[{\"id\":1},{\"id\":2}]\n", "\u{feff}\n[\n  {\"id\": 1},\n  {\"id\": 2}\n]\n", &huge] {
+        std::fs::write(folder.join("rows.json"), text).unwrap();
+        let (succeeded, printed) = super::output(&mut load(&folder, "rows.json", "table", "id"));
+        assert!(
+            !succeeded && printed.matches("one JSON array").count() == 1 && !printed.contains("line 1"),
+            "{printed}"
+        );
+    }
+    assert_eq!(std::fs::read_dir(folder).unwrap().count(), 1);
+}
+
+#[test]
+fn a_run_that_stops_saves_every_line_that_it_did_not_write() {
+    let folder = scratch();
+    let rows: String = (0..2_000).map(|id| format!("{{\"id\":{id}}}\n")).collect();
+    std::fs::write(folder.join("rows.jsonl"), &rows).unwrap();
+    assert_prints(&mut load(&folder, "rows.jsonl", "a bad name", "id"), false, &["2000 of the lines failed"]);
+    assert_eq!(std::fs::read_to_string(folder.join("rows.failed-1.jsonl")).unwrap(), rows);
+}
+
+#[tokio::test]
+#[ignore = "needs LocalStack"]
+async fn a_gzipped_export_loads_with_every_type_and_a_cut_one_says_so() {
+    use std::io::Write;
+
+    let (client, folder) = (aws_sdk_dynamodb::Client::new(&real_server(LOCALSTACK).1), scratch());
+    let table = create_table(&client, &[("id", ScalarAttributeType::N)]).await;
+    let rest = r#""b":{"B":"/wA="},"ns":{"NS":["12345678901234567890123456789012345678"]},"m":{"M":{"l":{"L":[{"NULL":true}]}}}"#;
+    let mut zipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    (0..300).for_each(|id| writeln!(zipped, r#"{{"Item":{{"id":{{"N":"{id}"}},{rest}}}}}"#).unwrap());
+    writeln!(zipped, r#"{{"Item":{{"id":7}}}}"#).unwrap();
+    let zipped = zipped.finish().unwrap();
+    std::fs::write(folder.join("part.json.gz"), &zipped).unwrap();
+    let mut command = load(&folder, "part.json.gz", &table, "id");
+    assert_prints(
+        command.args(["--endpoint", LOCALSTACK]),
+        false,
+        &["300 succeeded", "line 301: not DynamoDB JSON"],
+    );
+    let items = scan(&client, &table).await;
+    assert_eq!((items.len(), items[0]["b"].as_b().unwrap().as_ref()), (300, &[0xff, 0][..]));
+    assert_eq!(items[0]["ns"].as_ns().unwrap(), &["12345678901234567890123456789012345678"]);
+
+    std::fs::write(folder.join("part.json.gz"), &zipped[..zipped.len() / 2]).unwrap();
+    assert_prints(&mut command, false, &["cannot read part.json.gz"]);
 }
 
 #[test]

@@ -25,7 +25,7 @@ crate::conformance!(
     keys_go_to_the_shards_that_their_md5_names,
 );
 
-async fn create_stream(client: &Client) -> String {
+pub async fn create_stream(client: &Client) -> String {
     let name = unique("stream");
     client.create_stream().stream_name(&name).shard_count(4).send().await.unwrap();
     loop {
@@ -37,7 +37,7 @@ async fn create_stream(client: &Client) -> String {
 }
 
 /// Shard by shard.
-async fn read_all(client: &Client, stream: &str) -> Vec<Record> {
+pub async fn read_all(client: &Client, stream: &str) -> Vec<Record> {
     let mut all = Vec::new();
     for shard in client.list_shards().stream_name(stream).send().await.unwrap().shards() {
         let start = client.get_shard_iterator().stream_name(stream).shard_id(shard.shard_id());

@@ -1,3 +1,4 @@
+mod aggregation;
 mod conformance;
 mod producer;
 mod puts;

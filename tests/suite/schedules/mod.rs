@@ -19,11 +19,11 @@ fn for_each_schedule(sizes: &[usize], run: impl AsyncFn(&Plan)) {
     let first = setting("RELENT_FIRST_SEED", 0);
     for seed in first..first + setting("RELENT_SCHEDULES", 250) {
         let plan = Plan::new(seed, sizes);
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
         let bounded =
             async { tokio::time::timeout(crate::support::secs(86_400), run(&plan)).await.expect("it hung") };
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| runtime.block_on(bounded)));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            crate::support::in_paused_time(bounded)
+        }));
         assert!(outcome.is_ok(), "seed {seed}: {plan:?}");
     }
 }
@@ -51,4 +51,13 @@ fn kinesis_producer() {
 #[test]
 fn kinesis_drain() {
     for_each_schedule(&[3, 30, 130, 500], async |plan| run::puts(plan, Way::Drain).await);
+}
+
+crate::for_each_service!(
+    #[test]
+    writer_and_producer
+);
+
+fn writer_and_producer<C: crate::services::Case>() {
+    for_each_schedule(&[3, 3, 30, 30, 60], run::on_service::<C>);
 }

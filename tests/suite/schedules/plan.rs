@@ -26,7 +26,7 @@ pub enum Kind {
     Unacceptable,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Plan {
     pub seed: u64,
     pub max_attempts: u32,
@@ -149,7 +149,7 @@ impl Plan {
                 5..8 => Fault::ServerError,
                 8..11 => Fault::LoseReply,
                 11..13 => Fault::ApplyLate(ms(rng.random_range(1..2_000))),
-                13..17 if request.operation() == "PutRecords" => {
+                13..17 if !request.operation().starts_with("Batch") => {
                     Fault::FailRecords { positions, stored: rng.random() }
                 }
                 20 => Fault::reply(200, pick(&mut rng, &["", "{}", r#"{"Records":["#])),

@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aws_sdk_dynamodb::types::{AttributeValue, WriteRequest};
-use aws_sdk_kinesis::types::PutRecordsRequestEntry;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use relent::batch::{Failure, Incomplete, Report};
 use relent::{Breaker, Budget, CancellationToken, Deadline};
 use relent_dynamodb::{Item, Lookup, Reader};
 use relent_kinesis::{Order, Producer, record};
-use relent_testkit::{Fault, Faults, Wire};
+use relent_testkit::{BatchServices, Capacity, Fault, Faults, Limiter, Wire};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::check::{Account, Rules, keys_in_doubt, traces};
 use super::plan::{Kind, Plan};
+use crate::services::{Case, number_of};
 use crate::support::*;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,6 +78,35 @@ macro_rules! written {
             }
         };
         Account { letters: letters.all(), unpulled, checkpoints: checkpoints.all(), ..account(outcome) }
+    }};
+}
+
+/// Runs any producer.
+macro_rules! produced {
+    ($producer:ty, $writer:expr, $plan:ident, $input:ident) => {{
+        let ((writer, checkpoints), letters) = (configured!($writer, $plan), Seen::new());
+        let writer = writer.max_buffered($plan.buffer.unwrap_or(10_000), 1 << 30);
+        let producer =
+            <$producer>::spawn(writer, sink(&letters, $plan.sink_takes.unwrap_or(usize::MAX))).unwrap();
+        let mut receipts = Vec::new();
+        for record in &$input {
+            let Ok(receipt) = producer.send(record.clone()).await else { break };
+            receipts.push(receipt);
+        }
+        let outcome = producer.shutdown(Deadline::after(secs(50_000))).await;
+        let unpulled = $input.len() - receipts.len();
+        let account =
+            Account { letters: letters.all(), unpulled, checkpoints: checkpoints.all(), ..account(outcome) };
+        let failures = account.failures();
+        for (index, receipt) in receipts.into_iter().enumerate() {
+            assert_eq!(
+                receipt.await.err().map(|why| why.cause()),
+                failures.get(&index).map(|failure| failure.cause())
+            );
+        }
+        // A producer that stopped with nothing left over is `Ok`, and the refusal is the sender's to handle.
+        let stop = account.stop.or((unpulled > 0).then_some(relent::batch::StopReason::Cancelled));
+        Account { is_ok: account.is_ok && unpulled == 0, stop, ..account }
     }};
 }
 
@@ -222,7 +251,7 @@ pub async fn puts(plan: &Plan, way: Way) {
     let writer = relent_kinesis::Writer::new(&client, "stream").order(order).max_record_bytes(200);
     let account = match way {
         Way::Writer => written!(writer, plan, input, put_all, put_stream),
-        Way::Producer => produced(writer, plan, &input).await,
+        Way::Producer => produced!(Producer, writer, plan, input),
         Way::Drain => {
             let (writer, checkpoints) = configured!(writer, plan);
             service.wire().inject("PutRecords", Faults::share_of_entries(0.4, plan.seed));
@@ -246,33 +275,40 @@ pub async fn puts(plan: &Plan, way: Way) {
     assert_eq!(copies, traces.iter().map(|trace| trace.applied_at.len()).collect::<Vec<_>>());
 }
 
-async fn produced(
-    writer: relent_kinesis::Writer,
-    plan: &Plan,
-    input: &[PutRecordsRequestEntry],
-) -> Account<PutRecordsRequestEntry> {
-    let ((writer, checkpoints), letters) = (configured!(writer, plan), Seen::new());
-    let writer = writer.max_buffered(plan.buffer.unwrap_or(10_000), 1 << 30);
-    let producer = Producer::spawn(writer, sink(&letters, plan.sink_takes.unwrap_or(usize::MAX))).unwrap();
-    let mut receipts = Vec::new();
-    for record in input {
-        let Ok(receipt) = producer.send(record.clone()).await else { break };
-        receipts.push(receipt);
+pub async fn on_service<C: Case>(plan: &Plan) {
+    // The checks expect an invalid entry to fail its whole request, as one with no group does on a FIFO queue.
+    let kind = |kind| if C::IS_FIFO && kind == Kind::Unacceptable { kind } else { Kind::Put };
+    let mut plan =
+        Plan { entries: plan.entries.iter().map(|(key, it)| (*key, kind(*it))).collect(), ..plan.clone() };
+    for (index, (key, _)) in
+        plan.entries.iter_mut().enumerate().filter(|(_, (_, kind))| *kind == Kind::Unacceptable)
+    {
+        *key = 100_000 + index;
     }
-    let outcome = producer.shutdown(Deadline::after(secs(50_000))).await;
-    let unpulled = input.len() - receipts.len();
-    let account =
-        Account { letters: letters.all(), unpulled, checkpoints: checkpoints.all(), ..account(outcome) };
-    let failures = account.failures();
-    for (index, receipt) in receipts.into_iter().enumerate() {
-        assert_eq!(
-            receipt.await.err().map(|why| why.cause()),
-            failures.get(&index).map(|failure| failure.cause())
-        );
+    let (plan, services) = (&plan, BatchServices::new());
+    services.wire().inject("*", plan.faults());
+    if let Some(rate) = plan.capacity {
+        services.wire().limit(C::OPERATION, Limiter::new().total(Capacity::bucket(rate.into(), secs(1))));
     }
-    // A producer that stopped with nothing left over is `Ok`, and the refusal is the sender's to handle.
-    let stop = account.stop.or((unpulled > 0).then_some(relent::batch::StopReason::Cancelled));
-    Account { is_ok: account.is_ok && unpulled == 0, stop, ..account }
+    let entry = |(index, (key, kind)): (usize, &(usize, Kind))| match kind {
+        Kind::Unacceptable => C::without_group(index),
+        _ => C::entry(index, *key),
+    };
+    let input: Vec<_> = plan.entries.iter().enumerate().map(entry).collect();
+    let config = plan.config(services.wire()).into_builder().retry_config(plan.sdk_retries()).build();
+    let writer = relent::batch::Writer::new(C::api(&config));
+    let account = match plan.variant {
+        true => produced!(relent::batch::Producer<C::Api>, writer, plan, input),
+        false => written!(writer, plan, input, write_all, write_stream),
+    };
+
+    let (wire, rules) =
+        (settled(services.wire(), C::OPERATION).await, Rules { ordered: C::IS_FIFO, ..Rules::default() });
+    let traces = traces(plan, &rules, &wire, number_of);
+    account.check(plan, &rules, &input, &wire, &traces);
+    let mut copies = vec![0; input.len()];
+    services.accepted(C::OPERATION).iter().for_each(|entry| copies[number_of(entry)] += 1);
+    assert_eq!(copies, traces.iter().map(|trace| trace.applied_at.len()).collect::<Vec<_>>());
 }
 
 fn inject(wire: &Wire, plan: &Plan, operation: &str, look_up: &str) {

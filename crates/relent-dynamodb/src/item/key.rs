@@ -24,7 +24,7 @@ impl KeySchema {
             write_key_part(item.get(sort).ok_or("the sort key is missing")?, 1024, out)?;
         }
         if is_delete && item.len() > 1 + usize::from(self.sort.is_some()) {
-            return Err("a delete names attributes beside the key");
+            return Err("a delete or an update names attributes beside the key");
         }
         Ok(partition_end)
     }

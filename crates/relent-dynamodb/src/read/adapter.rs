@@ -6,15 +6,16 @@ use std::sync::Arc;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::operation::batch_get_item::{BatchGetItemError, BatchGetItemOutput};
 use aws_sdk_dynamodb::types::{KeysAndAttributes, ReturnConsumedCapacity};
-use relent::internal::{Attempt, BatchApi, BatchError, BatchResult, Blame, EntryInfo, Limits};
+use relent::batch::{Attempt, BatchApi, BatchError, BatchResult, EntryInfo, Limits};
+use relent::internal::Blame;
 use relent::{Class, InvalidSetting};
-use relent_sdk::internal::{batch_error, interceptor};
+use relent_sdk::{AttemptInterceptor, send_batch};
 
 use super::projection::Projection;
 use crate::item::key::key_identity;
 use crate::item::size::Size;
 use crate::item::{Item, canonical};
-use crate::reply::{VALIDATION, add_consumed_capacity, match_unprocessed, throttling_reason};
+use crate::reply::{CODES, add_consumed_capacity, match_unprocessed, throttling_reason};
 use crate::table::check_name;
 
 /// A reply holds 16 MB. One this large may have had no room for another item of 400 KB.
@@ -34,7 +35,11 @@ impl BatchApi for BatchGet {
     type Output = Option<Item>;
 
     fn limits(&self) -> Limits {
-        Limits::new("BatchGetItem", 100).max_bytes(15_950_000).read_only().rate_hints(100.0, 3_000.0)
+        Limits::new("BatchGetItem", 100)
+            .max_bytes(15_950_000)
+            .read_only()
+            .rate_hints(100.0, 3_000.0)
+            .target(self.table.clone())
     }
 
     fn describe(&self, key: &Item, info: &mut EntryInfo) -> Result<(), BatchError> {
@@ -55,9 +60,13 @@ impl BatchApi for BatchGet {
         let request = (self.client.batch_get_item())
             .request_items(&*self.table, wanted.build().expect("only the keys are required"))
             .set_return_consumed_capacity(self.consumed_capacity.then_some(ReturnConsumedCapacity::Total));
-        let interceptor = interceptor(attempt.call()).reading_reasons(throttling_reason!(BatchGetItemError));
-        let reply = request.customize().interceptor(interceptor).send().await;
-        let reply = reply.map_err(|error| batch_error(error, &VALIDATION))?;
+        let send = |counter: AttemptInterceptor| {
+            request
+                .customize()
+                .interceptor(counter.reading_reasons(throttling_reason!(BatchGetItemError)))
+                .send()
+        };
+        let reply = send_batch(attempt, &CODES, send).await?;
         add_consumed_capacity(reply.consumed_capacity.as_deref(), attempt);
         self.read_reply(keys, reply)
     }

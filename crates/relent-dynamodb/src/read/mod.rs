@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use aws_sdk_dynamodb::Client;
 use futures_util::future::BoxFuture;
-use relent::internal::{SharedWriter, Writer, lock};
+use relent::batch::Writer;
+use relent::internal::{SharedWriter, lock};
 
 use self::adapter::BatchGet;
 use self::projection::Projection;
@@ -28,8 +29,7 @@ pub fn get_all_with_backoff(
     table: impl Into<String>,
     keys: impl IntoIterator<Item = Item>,
 ) -> BoxFuture<'static, Result<Reads, IncompleteReads>> {
-    let table = table.into();
-    let shared = SharedWriter::get(client.config(), &table, BatchGet::new(client, &table));
+    let shared = SharedWriter::get(client.config(), BatchGet::new(client, &table.into()));
     let run = Reader { inner: shared.writer().clone() }.get_all(keys);
     shared.during(run)
 }
@@ -96,7 +96,7 @@ impl Reader {
     ///
     /// If an interceptor of the client ends the call first.
     pub async fn audit(&self) -> Result<crate::Audit, crate::AuditError> {
-        Ok(crate::audit(&self.inner.api().client).await?.under_batch_run(self.inner.retry_limits()))
+        Ok(crate::audit(&self.inner.api().client).await?.under_writer(&self.inner))
     }
 
     relent::forward_setters!(unit: "The unit is a key.");

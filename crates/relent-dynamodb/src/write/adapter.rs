@@ -8,18 +8,20 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::operation::batch_write_item::{BatchWriteItemError, BatchWriteItemOutput};
 use aws_sdk_dynamodb::types::{ReturnConsumedCapacity, WriteRequest};
 use relent::InvalidSetting;
-use relent::internal::{Attempt, BatchApi, BatchError, BatchResult, EntryInfo, Limits, LookUps};
-use relent_sdk::internal::{batch_error, interceptor};
+use relent::batch::{Attempt, BatchApi, BatchError, BatchResult, EntryInfo, Limits, ReadReply};
+use relent::internal::LookUps;
+use relent_sdk::{AttemptInterceptor, send_batch};
 
 use super::entry::{WriteEntry, attributes};
-use super::tables::Tables;
 use crate::item::canonical;
 use crate::item::size::Size;
-use crate::reply::{VALIDATION, add_consumed_capacity, match_unprocessed, throttling_reason};
+use crate::keys::Tables;
+use crate::reply::{CODES, add_consumed_capacity, match_unprocessed, throttling_reason};
 use crate::table::{bare_name, check_name};
 
+/// BatchWriteItem, as a [`Writer`](crate::Writer) uses it. It names the type of a producer: `Producer<BatchWrite>`.
 #[derive(Clone)]
-pub(crate) struct BatchWrite<T> {
+pub struct BatchWrite<T = WriteRequest> {
     pub(super) client: Client,
     /// `None` where each entry names its own.
     pub(super) table: Option<Arc<str>>,
@@ -42,8 +44,10 @@ impl<T: WriteEntry> BatchWrite<T> {
     fn parts<'a>(&'a self, entry: &'a T) -> (&'a str, &'a WriteRequest) {
         entry.parts(self.table.as_deref().unwrap_or_default())
     }
+}
 
-    fn read_reply(&self, entries: &[T], reply: &BatchWriteItemOutput) -> BatchResult<()> {
+impl<T: WriteEntry> ReadReply<BatchWriteItemOutput> for BatchWrite<T> {
+    fn read_reply(&self, entries: &[T], reply: BatchWriteItemOutput) -> BatchResult<()> {
         let identity = |(table, request): (&str, &WriteRequest)| {
             (
                 bare_name(table).to_owned(),
@@ -66,7 +70,8 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
     fn limits(&self) -> Limits {
         // 16 MB, less room for the tables' names.
         let limits = Limits::new("BatchWriteItem", 25).max_bytes(15_950_000);
-        limits.idempotent(true).invalid_is_final().rate_hints(25.0, 1_000.0)
+        let limits = limits.idempotent(true).invalid_is_final().rate_hints(25.0, 1_000.0);
+        self.table.clone().into_iter().fold(limits, Limits::target)
     }
 
     fn describe(&self, entry: &T, info: &mut EntryInfo) -> Result<(), BatchError> {
@@ -88,20 +93,21 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
             let requests = by_table.entry(self.parts(&run[0]).0.to_owned()).or_default();
             requests.extend(run.iter().map(|entry| self.parts(entry).1.clone()));
         }
-        let interceptor =
-            interceptor(attempt.call()).reading_reasons(throttling_reason!(BatchWriteItemError));
-        // A real reply always has this map, if only empty.
-        let interceptor = interceptor.requiring(|output| {
-            output
-                .downcast_ref()
-                .is_none_or(|output: &BatchWriteItemOutput| output.unprocessed_items.is_some())
-        });
         let request = (self.client.batch_write_item().set_request_items(Some(by_table)))
             .set_return_consumed_capacity(self.consumed_capacity.then_some(ReturnConsumedCapacity::Total));
-        let reply = request.customize().interceptor(interceptor).send().await;
-        let reply = reply.map_err(|error| batch_error(error, &VALIDATION))?;
+        let send = |counter: AttemptInterceptor| {
+            // A real reply always has this map, if only empty.
+            let counter =
+                counter.reading_reasons(throttling_reason!(BatchWriteItemError)).requiring(|output| {
+                    output
+                        .downcast_ref()
+                        .is_none_or(|output: &BatchWriteItemOutput| output.unprocessed_items.is_some())
+                });
+            request.customize().interceptor(counter).send()
+        };
+        let reply = send_batch(attempt, &CODES, send).await?;
         add_consumed_capacity(reply.consumed_capacity.as_deref(), attempt);
-        self.read_reply(entries, &reply)
+        self.read_reply(entries, reply)
     }
 
     fn check(&self) -> Result<(), InvalidSetting> {
@@ -119,5 +125,11 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
     fn partition_name(&self, entry: &T) -> Option<String> {
         let (table, request) = self.parts(entry);
         self.tables.partition_name(table, attributes(request)?)
+    }
+}
+
+impl<T> std::fmt::Debug for BatchWrite<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("BatchWrite").field("table", &self.table).finish_non_exhaustive()
     }
 }

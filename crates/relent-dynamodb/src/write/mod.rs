@@ -2,17 +2,18 @@
 
 mod adapter;
 mod entry;
-mod schemas;
-mod tables;
 
+use std::any::Any;
 use std::fmt;
 
 use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::operation::batch_write_item::BatchWriteItemOutput;
 use aws_sdk_dynamodb::types::WriteRequest;
 use futures_util::Stream;
 use futures_util::future::BoxFuture;
+use relent::batch::Run;
 
-use self::adapter::BatchWrite;
+pub use self::adapter::BatchWrite;
 pub use self::entry::{WriteEntry, delete, put};
 use crate::item::key::KeySchema;
 use crate::{Incomplete, Report, StreamItem};
@@ -29,9 +30,11 @@ pub fn write_all_with_backoff(
     table: impl Into<String>,
     requests: impl IntoIterator<Item = WriteRequest>,
 ) -> BoxFuture<'static, Result<Report, Incomplete<WriteRequest>>> {
-    let table = table.into();
-    let api = BatchWrite::new(client, Some(table.as_str().into()));
-    relent::internal::write_all_shared(client.config(), &table, api, requests)
+    relent::batch::write_all_shared(
+        client.config(),
+        BatchWrite::new(client, Some(table.into().into())),
+        requests,
+    )
 }
 
 /// Writes batches at the rate that the table accepts, and sends again only what comes back.
@@ -43,7 +46,7 @@ pub fn write_all_with_backoff(
 #[derive(Clone)]
 #[must_use]
 pub struct Writer<T: WriteEntry = WriteRequest> {
-    inner: relent::internal::Writer<BatchWrite<T>>,
+    inner: relent::batch::Writer<BatchWrite<T>>,
 }
 
 impl Writer {
@@ -115,6 +118,47 @@ impl<T: WriteEntry> Writer<T> {
         self.inner.write_stream(entries)
     }
 
+    /// [`write_all`](Self::write_all), with a value of your own beside each entry, such as a message id or an offset. It comes
+    /// back from [`Failure::tag`](crate::Failure::tag) and [`Report::checkpoint_tag`].
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any entry failed. It hands each of them back.
+    pub fn write_all_tagged<V: Any + Send + Sync>(
+        &self,
+        entries: impl IntoIterator<Item = (T, V)>,
+    ) -> Run<'static, T> {
+        self.inner.write_all_tagged(entries)
+    }
+
+    /// [`write_stream`](Self::write_stream) for pairs of an entry and its [tag](Self::write_all_tagged).
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any entry failed or the run stopped early. What was not pulled stays in the stream.
+    pub fn write_stream_tagged<'a, S, V: Any + Send + Sync>(&self, entries: &'a mut S) -> Run<'a, T>
+    where
+        S: Stream<Item: StreamItem<(T, V)> + Send> + Unpin + Send + ?Sized,
+    {
+        self.inner.write_stream_tagged(entries)
+    }
+
+    /// Finishes a raw BatchWriteItem call: given all of its entries and its reply, sends the unprocessed ones again.
+    ///
+    /// The raw call counts as each entry's first attempt, and is part of the report.
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any entry failed. If `reply` returns an entry that is not among `entries`, nothing is sent, and
+    /// all come back as possibly applied.
+    pub fn drain(
+        &self,
+        entries: impl IntoIterator<Item = T>,
+        reply: BatchWriteItemOutput,
+    ) -> Run<'static, T> {
+        self.inner.drain(entries, reply)
+    }
+
     /// Skips a write that has not been sent when a later one to the same key arrives. Default: `false`.
     ///
     /// It saves capacity, but DynamoDB Streams will not see the skipped versions. Before it skips a write, a run
@@ -137,19 +181,26 @@ impl<T: WriteEntry> Writer<T> {
     ///
     /// If an interceptor of the client ends the call first.
     pub async fn audit(&self) -> Result<crate::Audit, crate::AuditError> {
-        Ok(crate::audit(&self.inner.api().client).await?.under_batch_run(self.inner.retry_limits()))
+        Ok(crate::audit(&self.inner.api().client).await?.under_writer(&self.inner))
     }
 
     relent::forward_setters!(unit: "The unit is a write unit: one for each started KiB of an item.", writes: T);
 
     fn targeting(client: &Client, table: Option<String>) -> Self {
-        Self { inner: relent::internal::Writer::new(BatchWrite::new(client, table.map(Into::into))) }
+        Self { inner: relent::batch::Writer::new(BatchWrite::new(client, table.map(Into::into))) }
     }
 
     fn with_key(mut self, table: String, partition: &str, sort: Option<&str>) -> Self {
         let schema = KeySchema { partition: partition.to_owned(), sort: sort.map(str::to_owned) };
         self.inner.api_mut().tables.give_key(table, schema);
         self
+    }
+}
+
+/// Lets [`Producer::spawn`](crate::Producer::spawn) take a writer.
+impl<T: WriteEntry> From<Writer<T>> for relent::batch::Writer<BatchWrite<T>> {
+    fn from(writer: Writer<T>) -> Self {
+        writer.inner
     }
 }
 

@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use aws_smithy_types::retry::{RetryConfig, RetryMode};
 use aws_smithy_types::timeout::TimeoutConfig;
+use relent::batch::{BatchApi, Writer};
 use relent::internal::{AS_GOOD_AS_NEVER, DEFAULT_ATTEMPT_TIMEOUT};
-use relent::{AfterSdk, Policy, Retry};
+use relent::{AfterSdk, Policy};
 
 pub use self::findings::{Finding, Severity};
 pub use self::probe::{AuditError, AuditInterceptor, audit};
@@ -78,9 +79,10 @@ impl Audit {
         Self { cut_off: Some(after), ..self }
     }
 
-    /// Adds a writer or reader with these limits.
-    #[doc(hidden)]
-    pub fn under_batch_run(self, limits: &Retry) -> Self {
+    /// Adds the policy and the deadline of a batch writer that uses the client.
+    #[must_use]
+    pub fn under_writer<A: BatchApi>(self, writer: &Writer<A>) -> Self {
+        let limits = writer.retry_limits();
         let cut_off = limits.current_deadline().map(relent::Deadline::remaining);
         Self { cut_off, is_batch_run: true, ..self.under(limits.current_policy()) }
     }

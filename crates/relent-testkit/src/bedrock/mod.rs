@@ -121,7 +121,7 @@ impl Simulator for State {
         let reply = match request.operation() {
             "Converse" => whole(self.generate(request)?),
             "ConverseStream" => events::streamed(self.generate(request)?, request.fault()),
-            other => return Err(unsupported(other)),
+            other => return Err(unsupported(request.protocol, other)),
         };
         Ok(Reply { applied: vec![0], ..reply })
     }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use serde_json::json;
 
 use super::State;
+use super::table::throttled;
 use crate::format::dynamodb::add_unprocessed;
 use crate::format::value::{item_size, normalised};
-use crate::reply::{Handled, Reply, THROUGHPUT_EXCEEDED, validate, validate_item};
+use crate::reply::{Handled, Reply, validate, validate_item};
 use crate::{Request, fields, list};
 
 const REPEATED_KEY: &str = "Provided list of item keys contains duplicates";
@@ -46,9 +47,7 @@ impl State {
             }
         }
         if let Some(reason) = limit_hit.filter(|_| applied.is_empty()) {
-            let error =
-                json!({ "message": "throughput exceeded", "ThrottlingReasons": [{ "reason": reason }] });
-            return Ok(Reply::json_error(400, THROUGHPUT_EXCEEDED, error));
+            return Err(throttled(reason));
         }
         if body["ReturnConsumedCapacity"].as_str().is_some_and(|wanted| wanted != "NONE") {
             let units =

@@ -1,6 +1,7 @@
 //! A simulated DynamoDB.
 
 mod batch;
+mod scan;
 mod single;
 mod table;
 mod transact;
@@ -12,16 +13,33 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use self::table::Table;
-use crate::reply::{Handled, rejected, unsupported, validate};
+use crate::reply::{Handled, refuse_other_options, rejected, unsupported, validate};
 use crate::wire::Simulator;
 use crate::{Request, Wire, lock};
+
+const WRITE_OPTIONS: &str = "TableName Item Key ConditionExpression ExpressionAttributeNames ExpressionAttributeValues \
+    ReturnValues=NONE ReturnValues=ALL_OLD ReturnValuesOnConditionCheckFailure ReturnConsumedCapacity ReturnItemCollectionMetrics";
+/// What is understood of the operations that have many options.
+const OPTIONS: [(&str, &str); 4] = [
+    ("PutItem", WRITE_OPTIONS),
+    ("DeleteItem", WRITE_OPTIONS),
+    (
+        "GetItem",
+        "TableName Key ConsistentRead ProjectionExpression ExpressionAttributeNames ReturnConsumedCapacity",
+    ),
+    (
+        "Scan",
+        "TableName Segment TotalSegments Limit ExclusiveStartKey Select ConsistentRead ProjectionExpression \
+         ExpressionAttributeNames ReturnConsumedCapacity",
+    ),
+];
 
 /// A simulated DynamoDB. Its clones are the same service.
 ///
 /// It answers BatchWriteItem, BatchGetItem, TransactWriteItems, PutItem, GetItem, DeleteItem, Scan,
 /// CreateTable and DescribeTable, within the real limits on counts, sizes, keys and numbers. Of expressions
-/// it knows projections of whole attributes, `attribute_exists` and `attribute_not_exists`; for anything else
-/// it answers `NotSimulated`. Unprocessed items come back reordered, with their numbers normalised.
+/// it knows projections of whole attributes, `attribute_exists` and `attribute_not_exists`; for any other operation,
+/// option or expression it answers `NotSimulated`, and names it. Unprocessed items come back reordered, with their numbers normalised.
 #[derive(Debug, Clone)]
 pub struct DynamoDb {
     wire: Wire,
@@ -53,7 +71,7 @@ impl DynamoDb {
         lock(&self.state).tables.insert(name.to_owned(), Table::new(keys.collect()));
     }
 
-    /// Limits batch writes to this many units a second, and each partition key to 1,000, both with one
+    /// Limits writes, other than transactions, to this many units a second, and each partition key to 1,000, both with one
     /// second of burst. It may be changed in mid-run.
     ///
     /// # Panics
@@ -112,6 +130,10 @@ impl State {
 impl Simulator for State {
     fn handle(&mut self, request: &Request, keep_data: bool) -> Handled {
         let body = request.body();
+        if let Some((_, understood)) = OPTIONS.iter().find(|(operation, _)| *operation == request.operation())
+        {
+            refuse_other_options(request, understood)?;
+        }
         match request.operation() {
             "BatchWriteItem" => self.batch_write(request, keep_data),
             "BatchGetItem" => self.batch_get(request),
@@ -121,7 +143,7 @@ impl Simulator for State {
             "Scan" => self.scan(body),
             "CreateTable" => self.create_table(body),
             "DescribeTable" => self.describe_table(body),
-            other => Err(unsupported(other)),
+            other => Err(unsupported(request.protocol, other)),
         }
     }
 }

@@ -3,35 +3,41 @@
 use serde_json::{Value, json};
 
 use super::State;
-use super::table::Table;
-use crate::reply::{Handled, Reply, rejected, unsupported};
+use super::table::{Table, throttled};
+use crate::reply::{Handled, Reply, rejected};
 use crate::{list, text};
 
 impl State {
     pub(super) fn write_item(&mut self, body: &Value) -> Handled {
         let table = self.table(text(&body["TableName"]))?;
         let write = table.check(body)?;
-        if !table.condition_holds(body, &write.key)? {
-            return Err(rejected("ConditionalCheckFailedException", "the condition failed"));
+        let holds = table.condition_holds(body, &write.key)?;
+        table.admit(&write).map_err(throttled)?;
+        let (old, mut reply) = (table.items.get(&write.key).cloned(), json!({}));
+        let (option, field) = if holds {
+            ("ReturnValues", "Attributes")
+        } else {
+            ("ReturnValuesOnConditionCheckFailure", "Item")
+        };
+        if let Some(old) = old.filter(|_| body[option] == "ALL_OLD") {
+            reply[field] = old;
+        }
+        if !holds {
+            reply["message"] = "the condition failed".into();
+            return Ok(Reply::json_error(400, "ConditionalCheckFailedException", reply));
+        }
+        if body["ReturnConsumedCapacity"].as_str().is_some_and(|wanted| wanted != "NONE") {
+            reply["ConsumedCapacity"] =
+                json!({ "TableName": body["TableName"], "CapacityUnits": write.units });
         }
         table.apply(write);
-        Ok(Reply::ok(json!({})))
+        Ok(Reply::ok(reply))
     }
 
     pub(super) fn get_item(&mut self, body: &Value) -> Handled {
         let table = self.table(text(&body["TableName"]))?;
         let item = table.read(&table.key(&body["Key"], true)?, body)?;
         Ok(Reply::ok(item.map_or(json!({}), |item| json!({ "Item": item }))))
-    }
-
-    pub(super) fn scan(&mut self, body: &Value) -> Handled {
-        let options = ["FilterExpression", "IndexName", "Limit", "Segment"];
-        if let Some(option) = options.into_iter().find(|option| body.get(option).is_some()) {
-            return Err(unsupported(option));
-        }
-        let table = self.table(text(&body["TableName"]))?;
-        let items = table.items.keys().map(|key| table.read(key, body)).collect::<Handled<Vec<_>>>()?;
-        Ok(Reply::ok(json!({ "Count": items.len(), "Items": items })))
     }
 
     pub(super) fn create_table(&mut self, body: &Value) -> Handled {
@@ -52,11 +58,15 @@ impl State {
     }
 
     pub(super) fn describe_table(&mut self, body: &Value) -> Handled {
-        let keys = self.table(text(&body["TableName"]))?.keys.iter().zip(["HASH", "RANGE"]);
+        let table = self.table(text(&body["TableName"]))?;
+        let keys = table.keys.iter().zip(["HASH", "RANGE"]);
         let schema: Value =
             keys.map(|((name, _), role)| json!({ "AttributeName": name, "KeyType": role })).collect();
-        Ok(Reply::ok(
-            json!({ "Table": { "TableName": body["TableName"], "TableStatus": "ACTIVE", "KeySchema": schema } }),
-        ))
+        Ok(Reply::ok(json!({ "Table": {
+            "TableName": body["TableName"],
+            "TableStatus": "ACTIVE",
+            "KeySchema": schema,
+            "ProvisionedThroughput": { "WriteCapacityUnits": table.write_capacity() },
+        } })))
     }
 }

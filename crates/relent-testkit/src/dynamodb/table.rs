@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use crate::bucket::Bucket;
 use crate::format::value::{item_size, key_text, normalised, value_size};
-use crate::reply::{Handled, unsupported, validate, validate_item};
+use crate::reply::{Handled, Reply, THROUGHPUT_EXCEEDED, unsupported, validate, validate_item};
+use crate::request::Protocol;
 use crate::{fields, text};
 
 const PARTITION_UNITS: f64 = 1_000.0;
@@ -50,6 +51,11 @@ impl Table {
         self.capacity.get_or_insert_with(|| Bucket::new(per_second)).change_to(per_second);
     }
 
+    /// 0 if it is unlimited, as DynamoDB says of a table on demand.
+    pub(super) fn write_capacity(&self) -> u64 {
+        self.capacity.as_ref().map_or(0, |capacity| capacity.per_second() as u64)
+    }
+
     /// With `key_only`, there may be no other attribute.
     pub(super) fn key(&self, item: &Value, key_only: bool) -> Handled<Key> {
         validate_item(
@@ -78,13 +84,13 @@ impl Table {
     pub(super) fn condition_holds(&self, action: &Value, key: &Key) -> Handled<bool> {
         let Some(condition) = action["ConditionExpression"].as_str() else { return Ok(true) };
         let call = condition.trim().strip_suffix(')').and_then(|call| call.split_once('('));
-        let (function, name) = call.ok_or_else(|| unsupported(condition))?;
-        let name = attribute_name(name, action)?;
+        let (function, name) = call.ok_or_else(|| unsupported_expression(condition))?;
+        let name = attribute_name(name, condition, action)?;
         let exists = self.items.get(key).is_some_and(|item| item.get(name).is_some());
         match function {
             "attribute_exists" => Ok(exists),
             "attribute_not_exists" => Ok(!exists),
-            _ => Err(unsupported(condition)),
+            _ => Err(unsupported_expression(condition)),
         }
     }
 
@@ -122,7 +128,7 @@ impl Table {
         };
         let names = projection
             .split(',')
-            .map(|path| attribute_name(path, options))
+            .map(|path| attribute_name(path, projection, options))
             .collect::<Handled<Vec<&str>>>()?;
         validate(
             names.iter().enumerate().all(|(at, name)| !names[..at].contains(name)),
@@ -134,10 +140,19 @@ impl Table {
     }
 }
 
-fn attribute_name<'a>(path: &'a str, options: &'a Value) -> Handled<&'a str> {
+pub(super) fn throttled(reason: &str) -> Box<Reply> {
+    let error = json!({ "message": "throughput exceeded", "ThrottlingReasons": [{ "reason": reason }] });
+    Box::new(Reply::json_error(400, THROUGHPUT_EXCEEDED, error))
+}
+
+fn unsupported_expression(expression: &str) -> Box<Reply> {
+    unsupported(Protocol::DynamoDb, &format!("the expression `{expression}`"))
+}
+
+fn attribute_name<'a>(path: &'a str, expression: &str, options: &'a Value) -> Handled<&'a str> {
     let path = path.trim();
     if path.contains(['.', '[', ' ', ')']) {
-        return Err(unsupported(path));
+        return Err(unsupported_expression(expression));
     }
     let name = if path.starts_with('#') { text(&options["ExpressionAttributeNames"][path]) } else { path };
     validate(!name.is_empty(), "Invalid Expression: an attribute name is empty or not defined")?;

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::State;
 use crate::reply::{Handled, Reply, rejected, unsupported, validate};
+use crate::request::Protocol;
 use crate::{fields, list, text};
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(600);
@@ -26,7 +27,7 @@ impl State {
         let (mut writes, mut reasons, mut seen, mut units) = (Vec::new(), Vec::new(), HashSet::new(), 0.0);
         for (kind, action) in list(actions).iter().flat_map(fields) {
             if kind == "Update" {
-                return Err(unsupported("Update"));
+                return Err(unsupported(Protocol::DynamoDb, "an Update in a transaction"));
             }
             let name = text(&action["TableName"]);
             let table = self.table(name)?;

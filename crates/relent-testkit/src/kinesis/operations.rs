@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use super::stream::Stream;
 use super::{Record, State};
 use crate::format::kinesis::{failed_record, records_reply};
-use crate::reply::{Handled, Reply, THROUGHPUT_EXCEEDED, rejected, unsupported, validate};
+use crate::reply::{
+    Handled, Reply, THROUGHPUT_EXCEEDED, refuse_other_options, rejected, unsupported, validate,
+};
 use crate::wire::Simulator;
 use crate::{Request, list, text};
 
@@ -37,15 +39,26 @@ impl Simulator for State {
             .ok_or_else(|| rejected("ResourceNotFoundException", "no such stream"))?;
         Ok(Reply::ok(match request.operation() {
             "PutRecords" => return put_records(stream, request, keep_data),
-            "ListShards" => list_shards(stream, name, place.parse().unwrap_or(0)),
-            "DescribeStreamSummary" => {
-                json!({ "StreamDescriptionSummary": { "StreamName": name, "StreamStatus": "ACTIVE" } })
+            "ListShards" => {
+                refuse_other_options(request, "StreamName StreamARN NextToken MaxResults")?;
+                list_shards(
+                    stream,
+                    name,
+                    place.parse().unwrap_or(0),
+                    limit(&body["MaxResults"]).min(stream.page_size),
+                )
             }
-            "GetShardIterator" if body["ShardIteratorType"] == "TRIM_HORIZON" => {
+            "DescribeStreamSummary" => {
+                let strategy = if stream.automatic { "AUTO" } else { "USER_PARTITION_KEY" };
+                let summary = json!({ "StreamName": name, "StreamStatus": "ACTIVE", "RecordDistributionStrategy": strategy });
+                json!({ "StreamDescriptionSummary": summary })
+            }
+            "GetShardIterator" => {
+                refuse_other_options(request, "StreamName StreamARN ShardId ShardIteratorType=TRIM_HORIZON")?;
                 json!({ "ShardIterator": format!("{name}/{}/0", text(&body["ShardId"])) })
             }
-            "GetRecords" => get_records(stream, name, place),
-            other => return Err(unsupported(other)),
+            "GetRecords" => get_records(stream, name, place, limit(&body["Limit"])),
+            other => return Err(unsupported(request.protocol, other)),
         }))
     }
 }
@@ -114,8 +127,12 @@ fn put_records(stream: &mut Stream, request: &Request, keep_data: bool) -> Handl
     Ok(Reply { applied, ..records_reply(results) })
 }
 
-fn list_shards(stream: &Stream, name: &str, from: usize) -> Value {
-    let page = stream.shards.iter().enumerate().skip(from).take(stream.page_size).map(|(number, shard)| {
+fn limit(option: &Value) -> usize {
+    option.as_u64().map_or(10_000, |limit| limit.clamp(1, 10_000) as usize)
+}
+
+fn list_shards(stream: &Stream, name: &str, from: usize, page_size: usize) -> Value {
+    let page = stream.shards.iter().enumerate().skip(from).take(page_size).map(|(number, shard)| {
         let (start, end) = (shard.hash_keys.start().to_string(), shard.hash_keys.end().to_string());
         let last_sequence_number = (number < stream.first_open).then_some("9");
         json!({
@@ -124,17 +141,18 @@ fn list_shards(stream: &Stream, name: &str, from: usize) -> Value {
             "SequenceNumberRange": { "StartingSequenceNumber": "0", "EndingSequenceNumber": last_sequence_number },
         })
     });
-    let next = from.saturating_add(stream.page_size);
+    let next = from.saturating_add(page_size);
     json!({ "Shards": page.collect::<Value>(), "NextToken": (next < stream.shards.len()).then(|| format!("{name}/{next}")) })
 }
 
-fn get_records(stream: &Stream, name: &str, place: &str) -> Value {
+fn get_records(stream: &Stream, name: &str, place: &str, limit: usize) -> Value {
     let (shard, from) = place.split_once('/').unwrap_or_default();
-    let unread =
-        stream.records.iter().skip(from.parse().unwrap_or(0)).filter(|record| record.shard_id == shard);
-    let records = unread.map(|Record { partition_key, data, sequence_number, .. }| {
+    let unread = stream.records.iter().enumerate().skip(from.parse().unwrap_or(0));
+    let mut unread = unread.filter(|(_, record)| record.shard_id == shard);
+    let records = unread.by_ref().take(limit).map(|(_, Record { partition_key, data, sequence_number, .. })| {
         json!({ "PartitionKey": partition_key, "Data": base64::encode(data), "SequenceNumber": sequence_number })
     });
-    let next = format!("{name}/{shard}/{}", stream.records.len());
-    json!({ "Records": records.collect::<Value>(), "NextShardIterator": next, "MillisBehindLatest": 0 })
+    let records: Value = records.collect();
+    let next = format!("{name}/{shard}/{}", unread.next().map_or(stream.records.len(), |(at, _)| at));
+    json!({ "Records": records, "NextShardIterator": next, "MillisBehindLatest": 0 })
 }

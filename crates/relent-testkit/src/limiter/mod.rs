@@ -13,7 +13,8 @@ pub use self::capacity::Capacity;
 
 /// The limits on one operation. Give it to [`Wire::limit`](crate::Wire::limit). An entry must fit all of them.
 ///
-/// An entry costs one unit for each started KiB that it writes. A key that is read costs one.
+/// An entry costs one unit for each started KiB that it writes. A key that is read costs one, and so does an entry
+/// for SQS, SNS, EventBridge or S3. A Firehose record costs its exact size in KiB.
 ///
 /// ```
 /// use relent_testkit::{Capacity, DynamoDb, Limiter};

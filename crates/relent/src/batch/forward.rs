@@ -26,6 +26,11 @@ macro_rules! forward_setters {
             Self { inner: self.inner.max_invalid(entries) }
         }
 
+        /// What this and its clones hold now, and the rate that they have learned.
+        pub fn status(&self) -> $crate::batch::Status {
+            self.inner.status()
+        }
+
         /// Calls `callback` with the figures so far whenever they change, and with the final ones. It runs
         /// on the run's task, so keep it quick.
         pub fn on_progress(self, callback: impl Fn(&$crate::batch::Report) + Send + Sync + 'static) -> Self {
@@ -38,6 +43,17 @@ macro_rules! forward_setters {
         /// Pulls from a stream only while less than this is held. Default: 32,768 entries and 32 MiB.
         pub fn max_buffered(self, entries: usize, bytes: usize) -> Self {
             Self { inner: self.inner.max_buffered(entries, bytes) }
+        }
+
+        /// How long the entries of a stream or a producer wait for others to fill their request. Default: 10 ms.
+        pub fn linger(self, linger: ::std::time::Duration) -> Self {
+            Self { inner: self.inner.linger(linger) }
+        }
+
+        /// Fails an entry as `Expired` once it has been held this long. A request in flight is not cut off for it.
+        /// Default: no limit.
+        pub fn time_to_live(self, time: ::std::time::Duration) -> Self {
+            Self { inner: self.inner.time_to_live(time) }
         }
 
         /// Hands each failure to `sink`, one at a time, instead of keeping it until the end.
@@ -56,7 +72,7 @@ macro_rules! forward_setters {
         }
 
         /// Hands each `Err` item of a stream to `sink` and goes on, instead of stopping at the first. Each
-        /// counts towards `max_invalid`.
+        /// counts towards `max_invalid`. A `SourceFailed` still stops the run.
         pub fn dead_letter_input_errors<F, E>(
             self,
             sink: impl Fn($crate::batch::InputError) -> F + Send + Sync + 'static,

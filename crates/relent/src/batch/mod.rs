@@ -1,16 +1,25 @@
-//! The batch engine, and what a run of it returns: a [`Report`], or an [`Incomplete`] that hands back each entry
-//! that failed.
+#![doc = include_str!("guide.md")]
 
 pub(crate) mod api;
 mod engine;
 mod forward;
+mod health;
 mod input;
+mod metrics;
 mod pacing;
-pub(crate) mod producer;
+mod producer;
 mod report;
 mod settings;
 pub(crate) mod shared;
-pub(crate) mod writer;
+mod status;
+mod writer;
 
-pub use input::StreamItem;
+pub use api::{
+    Attempt, BatchApi, BatchError, BatchResult, EntryInfo, FromFn, Limits, ReadReply, from_fn, match_by_id,
+};
+pub use input::{SourceFailed, StreamItem};
+pub use producer::{NotStored, Producer, Receipt, SendError};
 pub use report::{Advice, Failure, Incomplete, InputError, Report, StopReason};
+pub use shared::write_all_shared;
+pub use status::Status;
+pub use writer::{Run, Writer};

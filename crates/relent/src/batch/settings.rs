@@ -1,12 +1,16 @@
 //! A writer's settings and callbacks, as a run receives them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::TryFutureExt;
 use futures_util::future::BoxFuture;
+use tokio::time::Instant;
 
+use super::health::Health;
 use super::pacing::{Ceiling, Pacers};
-use super::{Failure, InputError, Report};
+use super::status::Loads;
+use super::{Failure, InputError, Report, Status};
 use crate::internal::BoxError;
 use crate::retry::error::require;
 use crate::{InvalidSetting, Retry};
@@ -19,8 +23,26 @@ pub(crate) struct Settings {
     pub(crate) max_buffered_bytes: usize,
     pub(crate) max_invalid: u64,
     pub(crate) coalesce: bool,
+    pub(crate) linger: Duration,
+    pub(crate) time_to_live: Option<Duration>,
+    /// For a producer: how long an outage lasts before entries go to the sink instead of waiting.
+    pub(crate) shed_after: Option<Duration>,
     pub(super) ceiling: Option<Ceiling>,
+    pub(super) shared: Shared,
+}
+
+/// What a writer and its clones have in common.
+#[derive(Clone, Default)]
+pub(super) struct Shared {
     pub(super) pacers: Pacers,
+    pub(super) loads: Loads,
+    pub(super) health: Health,
+}
+
+impl Shared {
+    pub(super) fn status(&self, now: Instant) -> Status {
+        self.loads.status(&self.pacers, now)
+    }
 }
 
 impl Default for Settings {
@@ -32,8 +54,11 @@ impl Default for Settings {
             max_buffered_bytes: 32 << 20,
             max_invalid: 1_000,
             coalesce: false,
+            linger: Duration::from_millis(10),
+            time_to_live: None,
+            shed_after: None,
             ceiling: None,
-            pacers: Pacers::default(),
+            shared: Shared::default(),
         }
     }
 }
@@ -41,6 +66,7 @@ impl Default for Settings {
 impl Settings {
     pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
         require(self.max_in_flight > 0, "max_in_flight must be at least 1")?;
+        require(self.time_to_live != Some(Duration::ZERO), "time_to_live must be above zero")?;
         require(
             self.max_buffered_entries.min(self.max_buffered_bytes) > 0,
             "max_buffered must be above zero",

@@ -7,12 +7,11 @@ use std::sync::{Arc, Mutex, Weak};
 use futures_util::future::BoxFuture;
 
 use super::api::BatchApi;
-use super::writer::Writer;
-use super::{Incomplete, Report};
+use super::writer::{Run, Writer};
 use crate::internal::lock;
 
 /// The kind of adapter, the address of its client, and its table or stream.
-type Key = (TypeId, usize, String);
+type Key = (TypeId, usize, Option<Arc<str>>);
 
 static IN_USE: Mutex<BTreeMap<Key, Weak<dyn Any + Send + Sync>>> = Mutex::new(BTreeMap::new());
 
@@ -24,18 +23,20 @@ pub struct SharedWriter<A: BatchApi> {
 }
 
 impl<A: BatchApi> SharedWriter<A> {
-    /// The writer of the other calls for `client` and `target`, or else one for `api`, which must hold the client.
-    pub fn get<C>(client: &C, target: &str, api: A) -> Arc<Self> {
-        let key = (TypeId::of::<A>(), std::ptr::from_ref(client).addr(), target.to_owned());
-        let writer = Writer::new(api);
+    /// The writer of the other calls for `client` and this target, or else one for `api`, which must hold the client.
+    pub fn get<C>(client: &C, api: A) -> Arc<Self> {
+        let key = (TypeId::of::<A>(), std::ptr::from_ref(client).addr(), api.limits().subject.target);
         let mut in_use = lock(&IN_USE);
-        in_use.get(&key).and_then(Weak::upgrade).and_then(|shared| shared.downcast().ok()).unwrap_or_else(
-            || {
-                let shared = Arc::new(Self { key: key.clone(), writer });
-                in_use.insert(key, Arc::<Self>::downgrade(&shared));
-                shared
-            },
-        )
+        if let Some(shared) =
+            in_use.get(&key).and_then(Weak::upgrade).and_then(|shared| shared.downcast().ok())
+        {
+            // The adapter is the caller's, and so may do anything as it is dropped.
+            drop(in_use);
+            return shared;
+        }
+        let shared = Arc::new(Self { key: key.clone(), writer: Writer::new(api) });
+        in_use.insert(key, Arc::<Self>::downgrade(&shared));
+        shared
     }
 
     /// The writer.
@@ -73,19 +74,19 @@ impl<A: BatchApi> std::fmt::Debug for SharedWriter<A> {
 /// Sends `entries` with the default settings, for a function such as `write_all_with_backoff`.
 ///
 /// Calls that overlap in time share what they learn, and take turns, if they have the same type of adapter, the same
-/// `target`, and a `client` at the same address. For an AWS SDK client pass `client.config()`, which its clones share.
-/// `api` must hold a clone of the client. Nothing is kept once the last of the calls has ended.
+/// [target](super::Limits::target), and a `client` at the same address. They all use the adapter of the first, so it
+/// must have no other settings, and must keep the client alive. For an AWS SDK client pass `client.config()`, which its
+/// clones share. Nothing is kept once the last of the calls has ended.
 ///
 /// # Errors
 ///
-/// [`Incomplete`], if any entry failed. It hands each of them back.
+/// [`Incomplete`](super::Incomplete), if any entry failed. It hands each of them back.
 pub fn write_all_shared<A: BatchApi, C>(
     client: &C,
-    target: &str,
     api: A,
     entries: impl IntoIterator<Item = A::Entry>,
-) -> BoxFuture<'static, Result<Report, Incomplete<A::Entry>>> {
-    let shared = SharedWriter::get(client, target, api);
+) -> Run<'static, A::Entry> {
+    let shared = SharedWriter::get(client, api);
     let run = shared.writer.write_all(entries);
     shared.during(run)
 }

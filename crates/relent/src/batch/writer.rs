@@ -1,8 +1,10 @@
 //! The writer for any batch API, with every setting.
 
+use std::any::Any;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt, stream};
@@ -10,10 +12,14 @@ use futures_util::{Stream, StreamExt, stream};
 use super::api::{BatchApi, ReadReply};
 use super::engine::{Driver, Source};
 use super::input::Input;
+use super::input::sealed::Sealed;
 use super::pacing::Ceiling;
 use super::settings::{Callbacks, Settings, boxed_sink};
-use super::{Failure, Incomplete, InputError, Report, StreamItem};
+use super::{Failure, Incomplete, InputError, Report, Status, StreamItem};
 use crate::Retry;
+
+/// One run of a writer over entries of type `T`. It does nothing until it is awaited.
+pub type Run<'a, T> = BoxFuture<'a, Result<Report, Incomplete<T>>>;
 
 /// Sends entries to a [`BatchApi`] at the rate that it accepts, and sends again only those that failed.
 ///
@@ -36,17 +42,21 @@ impl<A: BatchApi> Writer<A> {
     /// # Errors
     ///
     /// [`Incomplete`], if any entry failed. It hands each of them back.
-    pub fn write_all(
+    pub fn write_all(&self, entries: impl IntoIterator<Item = A::Entry>) -> Run<'static, A::Entry> {
+        self.run_list(Vec::from_iter(entries).into_iter().map(Input::plain))
+    }
+
+    /// [`write_all`](Self::write_all), with a value of your own beside each entry, such as a message id or an offset.
+    /// It comes back from [`Failure::tag`] and [`Report::checkpoint_tag`].
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any entry failed. It hands each of them back.
+    pub fn write_all_tagged<V: Any + Send + Sync>(
         &self,
-        entries: impl IntoIterator<Item = A::Entry>,
-    ) -> BoxFuture<'static, Result<Report, Incomplete<A::Entry>>> {
-        let (writer, entries) = (self.clone(), Vec::from_iter(entries));
-        Box::pin(async move {
-            let mut driver = writer.into_driver(Source::List(entries.len()));
-            let mut entries = entries.into_iter().map(Input::plain);
-            driver.run(&mut stream::iter(&mut entries).map(Ok)).await;
-            driver.finish(Some(entries))
-        })
+        entries: impl IntoIterator<Item = (A::Entry, V)>,
+    ) -> Run<'static, A::Entry> {
+        self.run_list(Vec::from_iter(entries).into_iter().map(Input::tagged))
     }
 
     /// Sends a stream of entries, or of `Result`s of them, in bounded memory.
@@ -54,22 +64,23 @@ impl<A: BatchApi> Writer<A> {
     /// # Errors
     ///
     /// [`Incomplete`], if any entry failed or the run stopped early. What was not pulled stays in the stream.
-    pub fn write_stream<'a, S>(
-        &self,
-        entries: &'a mut S,
-    ) -> BoxFuture<'a, Result<Report, Incomplete<A::Entry>>>
+    pub fn write_stream<'a, S>(&self, entries: &'a mut S) -> Run<'a, A::Entry>
     where
         S: Stream<Item: StreamItem<A::Entry> + Send> + Unpin + Send + ?Sized,
     {
-        let writer = self.clone();
-        let mut entries = stream::poll_fn(move |context| {
-            entries.poll_next_unpin(context).map(|item| item.map(Input::from_stream))
-        });
-        Box::pin(async move {
-            let mut driver = writer.into_driver(Source::Stream);
-            driver.run(&mut entries).await;
-            driver.finish(None::<std::iter::Empty<_>>)
-        })
+        self.run_stream(entries, Input::plain)
+    }
+
+    /// [`write_stream`](Self::write_stream) for pairs of an entry and its [tag](Self::write_all_tagged).
+    ///
+    /// # Errors
+    ///
+    /// [`Incomplete`], if any entry failed or the run stopped early. What was not pulled stays in the stream.
+    pub fn write_stream_tagged<'a, S, V: Any + Send + Sync>(&self, entries: &'a mut S) -> Run<'a, A::Entry>
+    where
+        S: Stream<Item: StreamItem<(A::Entry, V)> + Send> + Unpin + Send + ?Sized,
+    {
+        self.run_stream(entries, Input::tagged)
     }
 
     /// Finishes a raw call: given all of its entries and its reply, sends the failed ones again.
@@ -85,7 +96,7 @@ impl<A: BatchApi> Writer<A> {
         &self,
         entries: impl IntoIterator<Item = A::Entry>,
         reply: R,
-    ) -> BoxFuture<'static, Result<Report, Incomplete<A::Entry>>>
+    ) -> Run<'static, A::Entry>
     where
         A: ReadReply<R>,
     {
@@ -125,6 +136,19 @@ impl<A: BatchApi> Writer<A> {
         self
     }
 
+    /// How long the entries of a stream or a producer wait for others to fill their request. Default: 10 ms.
+    pub fn linger(mut self, linger: Duration) -> Self {
+        self.settings.linger = linger;
+        self
+    }
+
+    /// Fails an entry as [`Expired`](crate::Cause::Expired) once it has been held this long. A request in flight is not
+    /// cut off for it. Default: no limit.
+    pub fn time_to_live(mut self, time: Duration) -> Self {
+        self.settings.time_to_live = Some(time);
+        self
+    }
+
     /// Skips an entry that has not been sent when a later one with its [order key](super::api::EntryInfo::order_key)
     /// arrives. It suits APIs where the last write wins. Default: `false`.
     pub fn coalesce(mut self, coalesce: bool) -> Self {
@@ -160,7 +184,7 @@ impl<A: BatchApi> Writer<A> {
     }
 
     /// Hands each `Err` item of a stream to `sink` and goes on, instead of stopping at the first. Each counts
-    /// towards `max_invalid`.
+    /// towards `max_invalid`. A [`SourceFailed`](super::SourceFailed) still stops the run.
     pub fn dead_letter_input_errors<F, E>(
         mut self,
         sink: impl Fn(InputError) -> F + Send + Sync + 'static,
@@ -171,6 +195,11 @@ impl<A: BatchApi> Writer<A> {
     {
         self.callbacks.dead_letter_input = Some(boxed_sink(sink));
         self
+    }
+
+    /// What this writer and its clones hold now, and the rate that they have learned.
+    pub fn status(&self) -> Status {
+        self.settings.shared.status(tokio::time::Instant::now())
     }
 
     /// The adapter.
@@ -186,6 +215,12 @@ impl<A: BatchApi> Writer<A> {
         Arc::make_mut(&mut self.api)
     }
 
+    /// A writer for the same adapter, with the default settings and nothing learned.
+    #[doc(hidden)]
+    pub fn afresh(&self) -> Self {
+        Self { api: self.api.clone(), settings: Settings::default(), callbacks: Callbacks::default() }
+    }
+
     #[doc(hidden)]
     pub fn retry_limits(&self) -> &Retry {
         &self.settings.retry
@@ -193,6 +228,37 @@ impl<A: BatchApi> Writer<A> {
 
     pub(super) fn into_driver(self, source: Source) -> Driver<A> {
         Driver::new(self.api, self.settings, self.callbacks, source)
+    }
+
+    fn run_list(
+        &self,
+        mut entries: impl ExactSizeIterator<Item = Input<A::Entry, A::Output>> + Send + 'static,
+    ) -> Run<'static, A::Entry> {
+        let writer = self.clone();
+        Box::pin(async move {
+            let mut driver = writer.into_driver(Source::List(entries.len()));
+            driver.run(&mut stream::poll_fn(|_| entries.next().map(Ok).into())).await;
+            driver.finish(Some(entries))
+        })
+    }
+
+    fn run_stream<'a, S, T: 'a>(
+        &self,
+        entries: &'a mut S,
+        to_input: fn(T) -> Input<A::Entry, A::Output>,
+    ) -> Run<'a, A::Entry>
+    where
+        S: Stream<Item: StreamItem<T> + Send> + Unpin + Send + ?Sized,
+    {
+        let writer = self.clone();
+        let mut entries = stream::poll_fn(move |context| {
+            entries.poll_next_unpin(context).map(|item| item.map(|item| item.into_result().map(to_input)))
+        });
+        Box::pin(async move {
+            let mut driver = writer.into_driver(Source::Stream);
+            driver.run(&mut entries).await;
+            driver.finish(None::<std::iter::Empty<_>>)
+        })
     }
 }
 
@@ -205,7 +271,7 @@ impl<A: BatchApi> Clone for Writer<A> {
 impl<A: BatchApi> fmt::Debug for Writer<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Writer")
-            .field("operation", &self.api.limits().operation)
+            .field("subject", &format_args!("{}", self.api.limits().subject))
             .field("retry", &self.settings.retry)
             .field("max_in_flight", &self.settings.max_in_flight)
             .field("max_rate", &self.settings.ceiling.as_ref().map(Ceiling::rate))

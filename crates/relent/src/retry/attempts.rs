@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::breaker::Permit;
-use super::call::{Call, CallKind};
+use super::call::{Call, CallKind, CallRecord};
 use super::decide::{Decider, Failing};
 use crate::{Cause, Class, Retry, RetryError, Verdict};
 
@@ -23,6 +23,10 @@ pub struct Attempts {
     delay: Duration,
     rng: SmallRng,
     permit: Option<Permit>,
+    /// What spans and metrics call it.
+    operation: Option<String>,
+    target: Option<String>,
+    code: Option<String>,
 }
 
 /// A call that came back with a failure. A time-out has no error of the operation's type.
@@ -50,7 +54,24 @@ impl Attempts {
     /// With `used` of the policy's attempts spent elsewhere.
     pub fn after(retry: &Retry, used: u32) -> Self {
         let (retry, rng) = (retry.clone(), retry.policy.rng());
-        Self { retry, used, doubt: false, in_progress: false, delay: Duration::ZERO, rng, permit: None }
+        Self {
+            retry,
+            used,
+            doubt: false,
+            in_progress: false,
+            delay: Duration::ZERO,
+            rng,
+            permit: None,
+            operation: None,
+            target: None,
+            code: None,
+        }
+    }
+
+    /// Names the operation, which an SDK client would do by itself, and what it is sent to.
+    #[must_use]
+    pub fn named(self, operation: &str, target: Option<&str>) -> Self {
+        Self { operation: Some(operation.to_owned()), target: target.map(str::to_owned), ..self }
     }
 
     /// A loop for one step of the attempt that `call` is making, which goes on counting from that attempt.
@@ -112,7 +133,12 @@ impl Attempts {
 
     /// The span for the call that comes next.
     pub fn span(&self) -> tracing::Span {
-        tracing::debug_span!("relent.call", attempt = self.used.saturating_add(1), retry = self.used > 0)
+        tracing::debug_span!(
+            "relent.call",
+            attempt = self.used.saturating_add(1),
+            retry = self.used > 0,
+            target = self.target
+        )
     }
 
     pub fn succeeded(&mut self, call: &Call) {
@@ -131,10 +157,27 @@ impl Attempts {
 
     fn take_in(&mut self, call: &Call) {
         let record = call.close(Instant::now());
-        self.used = self.used.saturating_add(record.transmissions);
+        self.charge(record.transmissions, &record);
+        self.permit = None;
+    }
+
+    fn charge(&mut self, attempts: u32, record: &CallRecord) {
+        self.used = self.used.saturating_add(attempts);
         self.doubt |= record.doubts > 0;
         self.in_progress |= record.in_progress;
-        self.permit = None;
+        self.operation = self.operation.take().or_else(|| record.operation.clone());
+        self.code = record.code.clone().or(self.code.take());
+        self.count("relent_call_attempts_total", attempts);
+    }
+
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    fn count(&self, counter: &'static str, count: u32) {
+        #[cfg(feature = "metrics")]
+        {
+            let (operation, target) =
+                (self.operation.clone().unwrap_or_default(), self.target.clone().unwrap_or_default());
+            metrics::counter!(counter, "operation" => operation, "target" => target).increment(count.into());
+        }
     }
 
     /// Waits before the next call, or says why there is none.
@@ -153,9 +196,8 @@ impl Attempts {
         let class = record.class(class);
         self.record(Some(class));
         // A failure that never reached the wire must cost an attempt too, or the loop would not end.
-        self.used = self.used.saturating_add(record.transmissions.max(1));
-        self.doubt |= record.doubts > 0 || class == Class::MayHaveApplied;
-        self.in_progress |= record.in_progress;
+        self.charge(record.transmissions.max(1), &record);
+        self.doubt |= class == Class::MayHaveApplied;
         if let Some(deadline) = record.loop_deadline {
             self.retry = self.retry.clone().at_latest(deadline);
         }
@@ -183,7 +225,14 @@ impl Attempts {
 
     pub fn error<E>(&self, cause: Cause, last: Option<E>) -> RetryError<E> {
         let may_have_applied = self.doubt || self.in_progress;
-        RetryError { cause, attempts: self.used, may_have_applied, last: last.map(Box::new) }
+        self.count("relent_call_failures_total", 1);
+        RetryError {
+            cause,
+            attempts: self.used,
+            may_have_applied,
+            code: self.code.as_deref().map(Box::from),
+            last: last.map(Box::new),
+        }
     }
 
     fn record(&mut self, failure: Option<Class>) {

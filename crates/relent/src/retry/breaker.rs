@@ -65,6 +65,11 @@ impl Breaker {
         self.admit(Instant::now()).is_err()
     }
 
+    /// Whether it is open, and not yet ready for a probe.
+    pub(crate) fn is_waiting(&self, now: Instant) -> bool {
+        matches!(lock(&self.state).phase, Phase::Open { until, .. } if now < until)
+    }
+
     /// Permission for one call, or the time at which to ask again.
     pub(crate) fn admit(&self, now: Instant) -> Result<Permit, Instant> {
         let mut state = lock(&self.state);

@@ -43,6 +43,9 @@ pub(crate) struct CallRecord {
     pub(crate) doubts: u32,
     pub(crate) throttles: u32,
     pub(crate) throttling_reason: Option<String>,
+    /// The SDK's name for the operation, and the service's latest error code.
+    pub(crate) operation: Option<String>,
+    pub(crate) code: Option<String>,
     pub(crate) last_failure: Option<Class>,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) client_stop: Option<ClientStop>,
@@ -189,6 +192,15 @@ impl Call {
     /// The service's word on which limit a transmission hit.
     pub fn note_throttling_reason(&self, reason: String) {
         lock(&self.0.record).throttling_reason = Some(reason);
+    }
+
+    /// Only a single call needs it, as a batch's adapter names its own.
+    pub fn note_operation(&self, name: &str) {
+        lock(&self.0.record).operation = (self.0.kind == CallKind::Single).then(|| name.to_owned());
+    }
+
+    pub fn note_code(&self, code: String) {
+        lock(&self.0.record).code = Some(code);
     }
 
     pub fn set_client_limit(&self, attempts: u32) {

@@ -36,6 +36,12 @@ pub enum Cause {
     NotSent,
     /// The reply that was given to be finished does not say what became of each entry.
     UnreadableReply,
+    /// The entry was held for longer than the writer's `time_to_live`.
+    Expired,
+    /// A producer's requests had all failed for the policy's `max_outage`, so the entry did not wait any longer.
+    Outage,
+    /// The condition of a conditional write did not hold.
+    ConditionFailed,
 }
 
 impl fmt::Display for Cause {
@@ -55,6 +61,9 @@ impl fmt::Display for Cause {
             Self::Stopped => "unfinished when the run stopped",
             Self::NotSent => "never sent",
             Self::UnreadableReply => "the reply could not be read",
+            Self::Expired => "older than its time to live",
+            Self::Outage => "given up in a lasting outage",
+            Self::ConditionFailed => "its condition failed",
         })
     }
 }
@@ -65,6 +74,7 @@ pub struct RetryError<E> {
     pub(crate) cause: Cause,
     pub(crate) attempts: u32,
     pub(crate) may_have_applied: bool,
+    pub(crate) code: Option<Box<str>>,
     pub(crate) last: Option<Box<E>>,
 }
 
@@ -84,6 +94,11 @@ impl<E> RetryError<E> {
         self.may_have_applied
     }
 
+    /// The latest error code from an AWS service.
+    pub fn code(&self) -> Option<&str> {
+        self.code.as_deref()
+    }
+
     /// The latest error. There is none if no call came back, as when a deadline cuts off the first.
     pub fn last_error(&self) -> Option<&E> {
         self.last.as_deref()
@@ -99,6 +114,7 @@ impl<E> fmt::Display for RetryError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let plural = if self.attempts == 1 { "" } else { "s" };
         write!(f, "gave up after {} attempt{plural}: {}", self.attempts, self.cause)?;
+        self.code.iter().try_for_each(|code| write!(f, " ({code})"))?;
         f.write_str(if self.may_have_applied { " (it may have been applied)" } else { "" })
     }
 }
@@ -113,6 +129,13 @@ impl<E: Error + 'static> Error for RetryError<E> {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct InvalidSetting(#[doc(hidden)] pub &'static str);
+
+impl InvalidSetting {
+    /// For an adapter's [`check`](crate::batch::BatchApi::check).
+    pub const fn new(message: &'static str) -> Self {
+        Self(message)
+    }
+}
 
 pub(crate) fn require(holds: bool, otherwise: &'static str) -> Result<(), InvalidSetting> {
     holds.then_some(()).ok_or(InvalidSetting(otherwise))

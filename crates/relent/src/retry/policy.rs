@@ -118,6 +118,13 @@ impl Policy {
         self
     }
 
+    /// The same for [`attempt_timeout`](Self::attempt_timeout).
+    #[doc(hidden)]
+    pub fn or_attempt_timeout(mut self, default: Duration) -> Self {
+        self.attempt_timeout.get_or_insert(default);
+        self
+    }
+
     /// How long a batch run waits for a service that does not answer. `None` if
     /// [`after_sdk`](PolicyBuilder::after_sdk) was set, which then decides.
     pub fn max_outage(&self) -> Option<Duration> {

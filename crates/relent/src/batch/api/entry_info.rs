@@ -21,6 +21,7 @@ pub struct EntryInfo {
     /// Empty for none.
     pub(crate) shard: String,
     pub(crate) partition: Option<u64>,
+    pub(crate) goes_alone: bool,
     pub(crate) refusal: Option<BatchError>,
 }
 
@@ -59,12 +60,16 @@ impl EntryInfo {
     }
 
     /// The capacity that the entry uses, in the unit that `max_rate` is given in. Default: 1.
+    ///
+    /// Choose a unit in which a small entry costs about 1, such as KiB for a limit on bytes. The least cost is 0.02.
     pub fn cost(&mut self, cost: f64) -> &mut Self {
         self.cost = if cost.is_nan() { 1.0 } else { cost.clamp(MIN_COST, MAX_COST) };
         self
     }
 
-    /// Entries with one key are applied in input order, and never share a request. Default: no order.
+    /// Entries with one key are applied in input order, and never share a request. So a key gets one entry through
+    /// for each round trip. When one fails for good, the later ones fail as [`Blocked`](crate::Cause::Blocked).
+    /// Default: no order.
     pub fn order_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
         let hash = KEY_HASHER.hash(key.as_ref());
         self.order_key = OrderKey::Known([hash.h1, hash.h2]);
@@ -72,7 +77,7 @@ impl EntryInfo {
     }
 
     /// Names what the entry's capacity comes from, such as its table, where requests go to several. Each is paced
-    /// by itself, so keep their number small.
+    /// by itself, so keep their number small. It is printed in logs and errors.
     pub fn capacity_key(&mut self, key: &str) -> &mut Self {
         key.clone_into(&mut self.capacity_key);
         self
@@ -81,6 +86,12 @@ impl EntryInfo {
     /// A key that the service may throttle by itself, such as a partition key.
     pub fn partition_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
         self.partition = Some(siphasher::sip::SipHasher13::new().hash(key.as_ref()));
+        self
+    }
+
+    /// The entry needs a request of its own, as when the batch call cannot carry it and a single call can.
+    pub fn alone(&mut self) -> &mut Self {
+        self.goes_alone = true;
         self
     }
 
@@ -104,7 +115,7 @@ impl EntryInfo {
         describe: impl FnOnce(&mut Self) -> Result<(), BatchError>,
     ) {
         (self.bytes, self.memory, self.cost) = (0, 0, 1.0);
-        (self.order_key, self.partition) = (OrderKey::Unordered, None);
+        (self.order_key, self.partition, self.goes_alone) = (OrderKey::Unordered, None, false);
         self.capacity_key.clear();
         self.shard.clear();
         self.refusal = describe(self).err();

@@ -24,6 +24,7 @@ struct Parts {
     verdict: Verdict,
     blame: Blame,
     code: Option<String>,
+    message: Option<String>,
     reason: Option<&'static str>,
     source: Option<Arc<dyn Error + Send + Sync>>,
 }
@@ -35,6 +36,8 @@ pub enum Blame {
     Request,
     Credentials,
     AnEntry,
+    /// Nobody's: the entry's own condition did not hold.
+    Condition,
     /// Nobody's: the reply had no room for the entry.
     ReplySize,
     /// The request is invalid, and the service does not say whether for one of its entries.
@@ -44,12 +47,18 @@ pub enum Blame {
 impl BatchError {
     /// A failure of this [`Class`]. A [`Verdict`] also carries the wait that the server asked for.
     pub fn new(verdict: impl Into<Verdict>) -> Self {
-        let parts =
-            Parts { verdict: verdict.into(), blame: Blame::Request, code: None, reason: None, source: None };
+        let parts = Parts {
+            verdict: verdict.into(),
+            blame: Blame::Request,
+            code: None,
+            message: None,
+            reason: None,
+            source: None,
+        };
         Self(Arc::new(parts))
     }
 
-    /// An entry is at fault, so sending it again unchanged is pointless. `reason` is printed.
+    /// An entry is at fault, so sending it again unchanged is pointless. `reason` is printed unless a code is added.
     pub fn invalid(reason: &'static str) -> Self {
         Self::new(Class::Permanent).with_blame(Blame::AnEntry).with_reason(reason)
     }
@@ -63,6 +72,12 @@ impl BatchError {
     #[must_use]
     pub fn with_code(self, code: impl Into<String>) -> Self {
         self.changed(|parts| parts.code = Some(code.into()))
+    }
+
+    /// Adds the service's message, which is never printed. [`Failure::message`](crate::batch::Failure::message) gives it.
+    #[must_use]
+    pub fn with_message(self, message: impl Into<String>) -> Self {
+        self.changed(|parts| parts.message = Some(message.into()))
     }
 
     /// Adds the client's error, which becomes the `source` of the [`Failure`](crate::batch::Failure).
@@ -87,6 +102,11 @@ impl BatchError {
         self.0.code.as_deref()
     }
 
+    /// The service's message, which can quote the data.
+    pub fn message(&self) -> Option<&str> {
+        self.0.message.as_deref()
+    }
+
     /// An error of our own, or the caller's, that ends a run.
     pub(crate) fn local(reason: &'static str) -> Self {
         Self::new(Class::Permanent).with_reason(reason)
@@ -106,7 +126,7 @@ impl BatchError {
 
     /// The part that is safe to print.
     pub(crate) fn summary(&self) -> Option<&str> {
-        self.0.reason.or(self.code())
+        self.code().or(self.0.reason)
     }
 
     fn changed(mut self, change: impl FnOnce(&mut Parts)) -> Self {
@@ -119,7 +139,12 @@ impl fmt::Display for BatchError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.summary() {
             Some(summary) => f.write_str(summary),
-            None => write!(f, "{:?}", self.class()),
+            None => f.write_str(match self.class() {
+                Class::Permanent => "rejected",
+                Class::Transient => "failed with no effect",
+                Class::Throttled => "throttled",
+                Class::MayHaveApplied => "no usable reply",
+            }),
         }
     }
 }

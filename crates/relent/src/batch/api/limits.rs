@@ -1,5 +1,8 @@
 //! The limits on one request.
 
+use std::fmt;
+use std::sync::Arc;
+
 use crate::InvalidSetting;
 use crate::retry::error::require;
 
@@ -7,7 +10,7 @@ use crate::retry::error::require;
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Limits {
-    pub(crate) operation: &'static str,
+    pub(crate) subject: Subject,
     pub(crate) max_entries: usize,
     pub(crate) max_bytes: usize,
     pub(crate) idempotent: bool,
@@ -15,13 +18,30 @@ pub struct Limits {
     pub(crate) invalid_blocks_key: bool,
     pub(crate) start_window: f64,
     pub(crate) partition_rate: f64,
+    pub(crate) aggregation: Option<Aggregation>,
+}
+
+/// What logs, metrics and errors call a run.
+#[derive(Debug, Clone)]
+pub(crate) struct Subject {
+    pub(crate) operation: &'static str,
+    pub(crate) target: Option<Arc<str>>,
+}
+
+/// For an adapter that joins the entries of one shard into records, each of which is applied whole or not at all.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Aggregation {
+    /// The most shards in one request. An entry with no shard counts as one.
+    pub(crate) max_shards: usize,
+    /// Entries with one order key may share a request up to this size, since the adapter keeps them in one record.
+    pub(crate) max_key_bytes: usize,
 }
 
 impl Limits {
     /// `operation` names the API in logs and metrics. A request holds up to `max_entries`.
     pub fn new(operation: &'static str, max_entries: usize) -> Self {
         Self {
-            operation,
+            subject: Subject { operation, target: None },
             max_entries,
             max_bytes: usize::MAX / 4,
             idempotent: false,
@@ -29,7 +49,19 @@ impl Limits {
             invalid_blocks_key: true,
             start_window: max_entries as f64,
             partition_rate: f64::INFINITY,
+            aggregation: None,
         }
+    }
+
+    /// The most entries in one request.
+    pub fn max_entries(&self) -> usize {
+        self.max_entries
+    }
+
+    /// Names the queue, table or other place that the entries go to, in logs, metrics and errors.
+    pub fn target(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.subject.target = Some(name.into());
+        self
     }
 
     /// The most [bytes](super::EntryInfo::bytes) in one request. A larger entry fails as invalid. Default: no limit.
@@ -37,7 +69,9 @@ impl Limits {
         Self { max_bytes: bytes.min(usize::MAX / 4), ..self }
     }
 
-    /// Whether an entry that may have been applied is sent again, and counted in
+    /// Pass `true` if applying an entry twice does no harm, or less harm than losing it.
+    ///
+    /// An entry that may have been applied is then sent again, and counted in
     /// [`maybe_duplicated`](crate::batch::Report::maybe_duplicated). Default: `false`, so it fails as
     /// [`NotIdempotent`](crate::Cause::NotIdempotent).
     pub fn idempotent(self, idempotent: bool) -> Self {
@@ -61,7 +95,25 @@ impl Limits {
         Self { start_window, partition_rate, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn aggregating(self, max_shards: usize, max_key_bytes: usize) -> Self {
+        Self { aggregation: Some(Aggregation { max_shards, max_key_bytes }), ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<(), InvalidSetting> {
         require(self.max_entries.min(self.max_bytes) > 0, "the limits on a request must be above zero")
+    }
+}
+
+impl Subject {
+    pub(crate) fn target(&self) -> Option<&str> {
+        self.target.as_deref()
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.operation)?;
+        self.target.iter().try_for_each(|target| write!(f, " on {target}"))
     }
 }

@@ -1,18 +1,24 @@
 //! What an adapter implements to put one batch API on the engine.
 
 mod attempt;
+mod closure;
 mod entry_info;
 mod error;
 mod limits;
 #[doc(hidden)]
 mod look_ups;
+mod results;
 
 pub use attempt::Attempt;
+pub(crate) use attempt::Figures;
+pub use closure::{FromFn, from_fn};
 pub use entry_info::EntryInfo;
 pub(crate) use entry_info::OrderKey;
 pub use error::{BatchError, Blame};
 pub use limits::Limits;
+pub(crate) use limits::Subject;
 pub use look_ups::{Changed, KnownKeys, LookUp, LookUps};
+pub use results::match_by_id;
 
 use crate::InvalidSetting;
 
@@ -23,6 +29,8 @@ pub type BatchResult<Output> = Result<Vec<Result<Output, BatchError>>, BatchErro
 ///
 /// The engine packs entries into requests, paces them, and sends again what failed. An adapter only says how
 /// large a request may be, what each entry weighs, and what a reply means. It does not retry.
+///
+/// The [module's page](crate::batch) has an example, and [`from_fn`] makes an adapter of a closure.
 pub trait BatchApi: Send + Sync + 'static {
     /// One item of a request.
     type Entry: Clone + Send + Sync + 'static;
@@ -44,7 +52,10 @@ pub trait BatchApi: Send + Sync + 'static {
 
     /// Makes one request, and returns one result for each entry, in order. Write it as an `async fn`.
     ///
-    /// With any other number of results, all the entries are in doubt.
+    /// [`BatchError`] says which error to return for what. With any other number of results, all the entries are in
+    /// doubt. A reply that names its entries by id goes through [`match_by_id`].
+    ///
+    /// Calls run side by side on the caller's task, so it must not block. Its future may be dropped at a deadline.
     fn send(
         &self,
         entries: &[Self::Entry],

@@ -1,5 +1,7 @@
 //! The entries that a run holds, and every move from one state to the next.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use super::entries::{Entries, Entry, Id, State};
@@ -11,6 +13,7 @@ use crate::Cause;
 use crate::batch::api::{BatchError, Blame, EntryInfo, Limits, OrderKey};
 use crate::batch::settings::Settings;
 use crate::batch::{Failure, InputError};
+use crate::retry::deadline::later;
 
 /// Which kinds of failure have a sink.
 #[derive(Clone, Copy)]
@@ -39,6 +42,11 @@ pub(super) struct Backlog {
     pub(super) now: Instant,
     /// An entry with no key has failed, so any later one might overtake it.
     pub(super) keyless_failed: bool,
+    /// Failures that say nothing about the service: invalid entries, and failed conditions.
+    pub(super) own_faults: u64,
+    time_to_live: Option<Duration>,
+    /// The entries before this index have been found to have expired, or have left.
+    expired_before: usize,
     ready_awaiting_look_up: usize,
     limits: Limits,
     sinks: Sinks,
@@ -55,12 +63,15 @@ impl Backlog {
         Self {
             entries: Entries::default(),
             ordering: Ordering::new(settings.coalesce || limits.read_only),
-            queues: Queues::new(limits.clone(), settings.pacers.clone()),
+            queues: Queues::new(limits.clone(), settings.shared.pacers.clone()),
             ledger: Ledger::default(),
             stop: StopRules::new(kind, settings.max_invalid),
             superseded: Vec::new(),
             now,
             keyless_failed: false,
+            own_faults: 0,
+            time_to_live: settings.time_to_live,
+            expired_before: 0,
             ready_awaiting_look_up: 0,
             limits: limits.clone(),
             sinks,
@@ -79,14 +90,14 @@ impl Backlog {
     /// Takes in an entry, which must then [`join`](Self::join) the others with its key.
     pub(super) fn insert(&mut self, slot: usize, info: &EntryInfo) -> Id {
         let id = Id { index: self.ledger.open(), slot };
-        self.entries.insert(id, info, self.queues.route(info, self.now));
+        self.entries.insert(id, info, self.queues.route(info, self.now), self.now);
         self.ordering.count(self.entries[id].key);
         id
     }
 
-    pub(super) fn insert_input_error(&mut self, error: BatchError) {
+    pub(super) fn insert_input_error(&mut self, error: BatchError, is_fatal: bool) {
         let failed = Failed::Input(InputError { index: self.ledger.open(), detail: error.clone() });
-        if self.sinks.input_errors {
+        if self.sinks.input_errors && !is_fatal {
             self.ledger.queue_for_sink(failed, 0);
             self.stop.record_invalid(Some(error));
         } else {
@@ -136,8 +147,39 @@ impl Backlog {
     /// Readies the entries whose backoff is over.
     pub(super) fn end_backoffs(&mut self) {
         while let Some(id) = self.queues.pop_backed_off(self.now) {
-            self.set_state(id, State::Ready);
+            if self.entries.get(id).is_some() {
+                self.set_state(id, State::Ready);
+            }
         }
+    }
+
+    pub(super) fn has_expired(&self, id: Id) -> bool {
+        self.expires_at(id).is_some_and(|at| at <= self.now)
+    }
+
+    /// The entries whose time to live has run out since the last call.
+    pub(super) fn take_expired(&mut self) -> Vec<Id> {
+        if self.time_to_live.is_none() {
+            return Vec::new();
+        }
+        let expired: Vec<Id> =
+            self.entries.from(self.expired_before).take_while(|id| self.has_expired(*id)).collect();
+        self.expired_before = expired.last().map_or(self.expired_before, |last| last.index + 1);
+        expired
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
+        self.time_to_live.and_then(|_| self.expires_at(self.entries.from(self.expired_before).next()?))
+    }
+
+    /// Of the entries of a request, returns those that have their key's turn. The others went in one record with
+    /// the entry before them, and wait behind it again.
+    pub(super) fn requeue_followers(&mut self, ids: &[Id]) -> Vec<Id> {
+        let (followers, leaders): (Vec<Id>, Vec<Id>) = ids.iter().partition(|id| {
+            self.limits.aggregation.is_some() && self.ordering.is_behind(self.entries[**id].key, **id)
+        });
+        followers.into_iter().for_each(|id| self.set_state(id, State::Waiting));
+        leaders
     }
 
     pub(super) fn succeed(&mut self, id: Id) {
@@ -208,14 +250,24 @@ impl Backlog {
         self.queues.push_group(group);
     }
 
+    fn expires_at(&self, id: Id) -> Option<Instant> {
+        self.time_to_live.map(|time| later(self.entries[id].arrived, time))
+    }
+
     fn start_turn(&mut self, id: Id) {
-        if let Some(cause) = self.ready_or_refused(id) {
+        // One that is in flight went with the entry before it, and is settled by the same reply.
+        if self.entries[id].state != State::InFlight
+            && let Some(cause) = self.ready_or_refused(id)
+        {
             self.fail(id, cause);
         }
     }
 
     /// An entry that the adapter refused fails only at its turn, so that it blocks none before it.
     fn ready_or_refused(&mut self, id: Id) -> Option<Cause> {
+        if self.has_expired(id) {
+            return Some(Cause::Expired);
+        }
         let Some(refusal) = self.entries[id].refusal.clone() else {
             self.set_state(id, State::Ready);
             return None;
@@ -243,7 +295,10 @@ impl Backlog {
         if cause == Cause::Invalid {
             self.stop.record_invalid(self.entries[id].last_error.clone());
         }
-        if !read_only && cause == Cause::Invalid && !self.limits.invalid_blocks_key {
+        self.own_faults += u64::from(matches!(cause, Cause::Invalid | Cause::ConditionFailed));
+        let is_final =
+            cause == Cause::ConditionFailed || cause == Cause::Invalid && !self.limits.invalid_blocks_key;
+        if !read_only && is_final {
             self.hand_back(id, cause);
             return self.ordering.end_turn(key, false).1;
         }
@@ -274,12 +329,10 @@ impl Backlog {
     fn remove_failed(&mut self, id: Id, cause: Cause) -> Failed {
         let Entry { attempts, doubts, last_error: detail, .. } = self.remove(id, false);
         Failed::Entry(Failure {
-            index: id.index,
-            item: id,
-            cause,
             attempts,
             may_have_applied: doubts > 0,
             detail,
+            ..Failure::new(id.index, id, cause)
         })
     }
 

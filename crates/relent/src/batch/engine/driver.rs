@@ -17,12 +17,12 @@ use super::ledger::Failed;
 use super::scheduler::{Next, Reply, Request, Scheduler};
 use super::stop::RunKind;
 use super::telemetry::Telemetry;
-use crate::batch::api::{BatchApi, BatchError, BatchResult, Changed, LookUp};
+use crate::batch::api::{BatchApi, BatchError, BatchResult, Changed, LookUp, LookUps};
 use crate::batch::input::Input;
 use crate::batch::producer::NotStored;
-use crate::batch::report::Parts;
+use crate::batch::report::{Parts, Tag};
 use crate::batch::settings::{Callbacks, Settings};
-use crate::batch::{Failure, Incomplete, Report, StopReason};
+use crate::batch::{Failure, Incomplete, Report, SourceFailed, StopReason};
 use crate::internal::BoxError;
 use crate::retry::call::{Call, CallKind};
 use crate::retry::deadline::or_never;
@@ -32,7 +32,7 @@ use crate::{CancellationToken, Cause, Class, Deadline, InvalidSetting, Retry};
 const LOOK_UP_TIME: Duration = Duration::from_secs(10);
 const LOOK_UP_ATTEMPTS: u32 = 4;
 /// How long a sink may go on with one entry after a cancellation.
-const SINK_GRACE: Duration = Duration::from_secs(5);
+pub(in crate::batch) const SINK_GRACE: Duration = Duration::from_secs(5);
 /// Input that is always ready must not keep other tasks off the thread.
 const PULLS_PER_TURN: usize = 4_096;
 
@@ -63,6 +63,7 @@ pub(in crate::batch) struct Driver<A: BatchApi> {
     /// Cuts off what is in flight.
     expire: CancellationToken,
     telemetry: Telemetry,
+    last_tag: Option<Tag>,
 }
 
 #[derive(Default)]
@@ -95,7 +96,11 @@ impl<A: BatchApi> Driver<A> {
         };
         let checked = settings.check().and_then(|()| api.check()).and_then(|()| limits.check());
         let mut driver = Self {
-            telemetry: Telemetry::new(limits.operation, callbacks.on_progress.clone()),
+            telemetry: Telemetry::new(
+                limits.subject.clone(),
+                settings.shared.clone(),
+                callbacks.on_progress.clone(),
+            ),
             scheduler: Scheduler::new(limits.clone(), settings, kind, sinks, Instant::now()),
             items: Items::new(api, limits),
             callbacks,
@@ -106,6 +111,7 @@ impl<A: BatchApi> Driver<A> {
             call_limits,
             halt,
             expire,
+            last_tag: None,
         };
         driver.learn(checked.map(|()| Changed::Nothing));
         driver
@@ -134,8 +140,7 @@ impl<A: BatchApi> Driver<A> {
         mut self,
         unpulled: Option<impl Iterator<Item = Input<A::Entry, A::Output>>>,
     ) -> Result<Report, Incomplete<A::Entry>> {
-        let rest: Option<Vec<usize>> =
-            unpulled.map(|rest| rest.map(|input| self.items.insert(input)).collect());
+        let rest: Option<Vec<usize>> = unpulled.map(|rest| rest.map(|input| self.store(input)).collect());
         let (report, failed, stop) = self.scheduler.finish(rest, Instant::now());
         let (mut failures, mut input_errors) = (Vec::new(), Vec::new());
         for failed in failed {
@@ -144,9 +149,13 @@ impl<A: BatchApi> Driver<A> {
                 Failed::Input(error) => input_errors.push(error),
             }
         }
+        let (target, last_tag) =
+            (self.items.target().or_else(|| self.scheduler.target_names()), self.last_tag.take());
         let outcome = match report.failed == 0 && stop.is_none() {
             true => Ok(report),
-            false => Err(Incomplete(Box::new(Parts { report, failures, input_errors, stop }))),
+            false => {
+                Err(Incomplete(Box::new(Parts { report, failures, input_errors, stop, target, last_tag })))
+            }
         };
         self.telemetry.finish(&outcome);
         outcome
@@ -163,7 +172,8 @@ impl<A: BatchApi> Driver<A> {
             let wake = self.dispatch();
             self.start_look_up();
             self.start_delivery();
-            self.telemetry.publish(&mut self.scheduler, Instant::now());
+            let tick = self.telemetry.publish(&mut self.scheduler, self.look_up.is_some(), Instant::now());
+            let wake = wake.into_iter().chain(tick).min();
             if self.scheduler.is_finished() && self.sink.delivery.is_none() {
                 return;
             }
@@ -219,17 +229,29 @@ impl<A: BatchApi> Driver<A> {
         match pulled {
             None => self.scheduler.end_input(),
             Some(Err(error)) => {
-                self.scheduler.admit_error(BatchError::new(Class::Permanent).with_source(error))
+                let is_fatal = SourceFailed::is_cause_of(&*error);
+                self.scheduler.admit_error(BatchError::new(Class::Permanent).with_source(error), is_fatal);
             }
             Some(Ok(input)) => {
-                let slot = self.items.insert(input);
-                self.scheduler.admit(slot, &mut self.items, now);
+                let (tag, slot) = (input.tag.clone(), self.store(input));
+                self.scheduler.admit(slot, tag, &mut self.items, now);
             }
         }
     }
 
+    /// Returns its slot.
+    fn store(&mut self, input: Input<A::Entry, A::Output>) -> usize {
+        self.last_tag = input.tag.clone().or(self.last_tag.take());
+        self.items.insert(input)
+    }
+
+    fn is_held_up_by_look_up(&self) -> bool {
+        self.items.api.look_ups().is_some_and(LookUps::holds_up_sending)
+    }
+
     /// Starts every call that may go now, and returns when to look again.
     fn dispatch(&mut self) -> Option<Instant> {
+        self.scheduler.is_held_up = self.is_held_up_by_look_up();
         loop {
             match self.scheduler.next(&mut self.items, Instant::now()) {
                 Next::Wait(wake) => return wake,
@@ -252,9 +274,10 @@ impl<A: BatchApi> Driver<A> {
         self.flights.push(Box::pin(flight.instrument(span)));
     }
 
-    fn land(&mut self, Landed { request, entries, record, consumed_capacity, result }: Landed<A>) {
+    fn land(&mut self, Landed { request, entries, record, figures, result }: Landed<A>) {
+        self.telemetry.record_reply();
         self.items.take_back(&request.ids, entries);
-        let reply = Reply { record, consumed_capacity, errors: result.as_ref().map(errors_of) };
+        let reply = Reply { record, figures, errors: result.as_ref().map(errors_of) };
         let ids = self.scheduler.settle(request, reply, &mut self.items, Instant::now());
         result.into_iter().for_each(|result| self.release_succeeded(&ids, result));
     }
@@ -283,9 +306,10 @@ impl<A: BatchApi> Driver<A> {
     }
 
     fn release_failed(&mut self, failure: Failure<Id>) -> Failure<A::Entry> {
-        let Input { entry, ticket } = self.items.remove(failure.item);
+        let target = self.items.target_of(failure.item);
+        let Input { entry, tag, ticket } = self.items.remove(failure.item);
         ticket.into_iter().for_each(|ticket| ticket.settle(Err(NotStored::of(&failure))));
-        failure.with_item(entry)
+        failure.with_item(entry, tag, target)
     }
 
     fn start_look_up(&mut self) {
@@ -302,6 +326,7 @@ impl<A: BatchApi> Driver<A> {
 
     fn learn(&mut self, changed: Result<Changed, InvalidSetting>) {
         self.look_up = None;
+        self.telemetry.record_reply();
         match changed {
             Ok(changed) => self.scheduler.learn(changed, &mut self.items, Instant::now()),
             Err(why) => self.scheduler.stop(StopReason::InvalidSetting, Some(BatchError::local(why.0))),
@@ -315,8 +340,7 @@ impl<A: BatchApi> Driver<A> {
         let Callbacks { dead_letter, dead_letter_input, .. } = &self.callbacks;
         self.sink.delivery = match self.scheduler.next_for_sink().cloned() {
             Some(Failed::Entry(failure)) => {
-                let entry = self.items.get(failure.item).clone();
-                dead_letter.as_ref().map(|sink| sink(failure.with_item(entry)))
+                dead_letter.as_ref().map(|sink| sink(self.items.copy_failure(failure)))
             }
             Some(Failed::Input(error)) => dead_letter_input.as_ref().map(|sink| sink(error)),
             None => None,

@@ -1,5 +1,6 @@
 //! What the scheduler knows of each entry that has not settled.
 
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
@@ -48,6 +49,7 @@ pub(super) struct Route {
 
 pub(super) struct Entry {
     index: usize,
+    pub(super) arrived: Instant,
     pub(super) state: State,
     pub(super) key: OrderKey,
     pub(super) route: Route,
@@ -55,6 +57,7 @@ pub(super) struct Entry {
     pub(super) bytes: usize,
     pub(super) memory: usize,
     pub(super) cost: f64,
+    pub(super) goes_alone: bool,
     /// The adapter's reason not to send it at all.
     pub(super) refusal: Option<BatchError>,
     pub(super) was_sent: bool,
@@ -78,6 +81,8 @@ impl Entry {
 #[derive(Default)]
 pub(super) struct Entries {
     slots: Vec<Option<Entry>>,
+    /// In input order. It may still have entries that have left, but not at its front.
+    arrivals: VecDeque<Id>,
     len: usize,
     memory: usize,
 }
@@ -95,7 +100,11 @@ impl Entries {
         self.slots[id.slot].as_ref().filter(|entry| entry.index == id.index)
     }
 
-    pub(super) fn insert(&mut self, id: Id, info: &EntryInfo, route: Route) {
+    pub(super) fn insert(&mut self, id: Id, info: &EntryInfo, route: Route, now: Instant) {
+        if self.arrivals.len() > self.len * 2 + 64 {
+            self.arrivals = self.ids().into();
+        }
+        self.arrivals.push_back(id);
         if self.slots.len() <= id.slot {
             self.slots.resize_with(id.slot + 1, || None);
         }
@@ -103,6 +112,8 @@ impl Entries {
         (self.len, self.memory) = (self.len + 1, self.memory + memory);
         self.slots[id.slot] = Some(Entry {
             index: id.index,
+            arrived: now,
+            goes_alone: info.goes_alone,
             state: State::Waiting,
             key: info.order_key,
             route,
@@ -124,15 +135,21 @@ impl Entries {
     pub(super) fn remove(&mut self, id: Id) -> Entry {
         let entry = self.slots[id.slot].take().expect("an entry settles once");
         (self.len, self.memory) = (self.len - 1, self.memory - entry.memory);
+        while self.arrivals.front().is_some_and(|id| self.get(*id).is_none()) {
+            self.arrivals.pop_front();
+        }
         entry
     }
 
     /// In input order.
     pub(super) fn ids(&self) -> Vec<Id> {
-        let held = |(slot, entry): (usize, &Option<Entry>)| Some(Id { index: entry.as_ref()?.index, slot });
-        let mut ids: Vec<Id> = self.slots.iter().enumerate().filter_map(held).collect();
-        ids.sort_unstable();
-        ids
+        self.from(0).collect()
+    }
+
+    /// In input order, from this index on.
+    pub(super) fn from(&self, index: usize) -> impl Iterator<Item = Id> {
+        let first = self.arrivals.partition_point(|id| id.index < index);
+        self.arrivals.range(first..).copied().filter(|id| self.get(*id).is_some())
     }
 }
 

@@ -1,14 +1,14 @@
 //! One call to the adapter. Whatever the adapter does, the call ends, and gives the entries back.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
 use super::scheduler::Request;
 use crate::CancellationToken;
-use crate::batch::api::{Attempt, BatchApi, BatchError, BatchResult};
+use crate::batch::api::{Attempt, BatchApi, BatchError, BatchResult, Figures};
 use crate::internal::lock;
 use crate::retry::call::{Call, CallRecord};
 
@@ -17,7 +17,7 @@ pub(super) struct Landed<A: BatchApi> {
     pub(super) request: Request,
     pub(super) entries: Vec<A::Entry>,
     pub(super) record: CallRecord,
-    pub(super) consumed_capacity: Option<f64>,
+    pub(super) figures: Figures,
     /// `None` if a deadline or a stop cut it off.
     pub(super) result: Option<BatchResult<A::Output>>,
 }
@@ -29,7 +29,7 @@ pub(super) async fn fly<A: BatchApi>(
     call: Call,
     expire: CancellationToken,
 ) -> Landed<A> {
-    let attempt = Attempt { call: call.clone(), consumed_capacity: Mutex::new(None) };
+    let attempt = Attempt { call: call.clone(), figures: Arc::default() };
     let send = async {
         call.begin_unless_tracked();
         tokio::select! {
@@ -48,8 +48,8 @@ pub(super) async fn fly<A: BatchApi>(
     if let Some(result) = &result {
         call.conclude(result.as_ref().err().map(BatchError::verdict));
     }
-    let consumed_capacity = *lock(&attempt.consumed_capacity);
-    Landed { request, entries, record: call.close(Instant::now()), consumed_capacity, result }
+    let figures = *lock(&attempt.figures);
+    Landed { request, entries, record: call.close(Instant::now()), figures, result }
 }
 
 pub(super) fn one_for_each<O>(result: BatchResult<O>, entries: usize) -> BatchResult<O> {

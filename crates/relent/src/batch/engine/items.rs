@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::entries::Id;
 use super::scheduler::Describe;
+use crate::batch::Failure;
 use crate::batch::api::{BatchApi, BatchError, EntryInfo, KnownKeys, Limits, LookUps};
 use crate::batch::input::Input;
 use crate::batch::producer::Ticket;
+use crate::batch::report::Tag;
 
 pub(super) struct Items<A: BatchApi> {
     pub(super) api: Arc<A>,
@@ -21,6 +23,7 @@ pub(super) struct Items<A: BatchApi> {
 struct Slot<A: BatchApi> {
     /// `None` while it is lent to a request.
     entry: Option<A::Entry>,
+    tag: Option<Tag>,
     ticket: Option<Ticket<A::Output>>,
 }
 
@@ -30,8 +33,8 @@ impl<A: BatchApi> Items<A> {
     }
 
     /// Returns its slot.
-    pub(super) fn insert(&mut self, Input { entry, ticket }: Input<A::Entry, A::Output>) -> usize {
-        let slot = Slot { entry: Some(entry), ticket };
+    pub(super) fn insert(&mut self, Input { entry, tag, ticket }: Input<A::Entry, A::Output>) -> usize {
+        let slot = Slot { entry: Some(entry), tag, ticket };
         let Some(free) = self.free.pop() else {
             self.slots.push(slot);
             return self.slots.len() - 1;
@@ -40,8 +43,22 @@ impl<A: BatchApi> Items<A> {
         free
     }
 
-    pub(super) fn get(&self, id: Id) -> &A::Entry {
-        self.slots[id.slot].entry.as_ref().expect("a failed entry is not in flight")
+    pub(super) fn target(&self) -> Option<Arc<str>> {
+        self.limits.subject.target.clone()
+    }
+
+    /// The writer's target, or else the table that the entry names.
+    pub(super) fn target_of(&mut self, id: Id) -> Option<Arc<str>> {
+        self.target().or_else(|| {
+            Some(&*self.describe(id.slot)?.capacity_key).filter(|key| !key.is_empty()).map(Arc::from)
+        })
+    }
+
+    /// The failure with a copy of its entry, for a sink that may not accept it.
+    pub(super) fn copy_failure(&mut self, failure: Failure<Id>) -> Failure<A::Entry> {
+        let target = self.target_of(failure.item);
+        let Slot { entry, tag, .. } = &self.slots[failure.item.slot];
+        failure.with_item(entry.clone().expect("a failed entry is not in flight"), tag.clone(), target)
     }
 
     pub(super) fn lend(&mut self, ids: &[Id]) -> Vec<A::Entry> {
@@ -57,7 +74,11 @@ impl<A: BatchApi> Items<A> {
     pub(super) fn remove(&mut self, id: Id) -> Input<A::Entry, A::Output> {
         let slot = &mut self.slots[id.slot];
         self.free.push(id.slot);
-        Input { entry: slot.entry.take().expect("an entry leaves the run once"), ticket: slot.ticket.take() }
+        Input {
+            entry: slot.entry.take().expect("an entry leaves the run once"),
+            tag: slot.tag.take(),
+            ticket: slot.ticket.take(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::entries::Id;
+use crate::batch::report::Tag;
 use crate::batch::{Failure, InputError, Report};
 
 /// A failure, with the id of its entry in the entry's place.
@@ -21,12 +22,25 @@ impl Failed {
     }
 }
 
+impl std::fmt::Display for Failed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Entry(failure) => failure.fmt(f),
+            Self::Input(error) => error.fmt(f),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) report: Report,
+    /// For the log.
+    pub(super) last_failure: Option<Failed>,
     opened: usize,
     /// Which entries from the checkpoint on are safe to skip.
     safe: VecDeque<bool>,
+    /// The tags that the checkpoint has yet to pass, with their entries' indices.
+    tags: VecDeque<(usize, Tag)>,
     /// The checkpoint never passes a kept entry, so nothing after it needs tracking.
     kept: Vec<Failed>,
     kept_bytes: usize,
@@ -45,6 +59,13 @@ impl Ledger {
         self.opened - 1
     }
 
+    /// For the entry that is opened next.
+    pub(super) fn tag_next(&mut self, tag: Tag) {
+        if self.kept.is_empty() {
+            self.tags.push_back((self.opened, tag));
+        }
+    }
+
     pub(super) fn opened(&self) -> usize {
         self.opened
     }
@@ -56,13 +77,13 @@ impl Ledger {
 
     /// Keeps a failure until the run ends.
     pub(super) fn keep(&mut self, failed: Failed, bytes: usize) {
-        self.report.failed += 1;
+        self.count(&failed);
         self.kept_bytes += bytes;
         self.kept.push(failed);
     }
 
     pub(super) fn queue_for_sink(&mut self, failed: Failed, bytes: usize) {
-        self.report.failed += 1;
+        self.count(&failed);
         self.for_sink_bytes += bytes;
         self.for_sink.push_back((failed, bytes));
     }
@@ -98,12 +119,23 @@ impl Ledger {
         failures
     }
 
+    fn count(&mut self, failed: &Failed) {
+        self.report.failed += 1;
+        // An entry that was only blocked says less than the one that blocked it.
+        if !matches!(failed, Failed::Entry(failure) if failure.cause == crate::Cause::Blocked) {
+            self.last_failure = Some(failed.clone());
+        }
+    }
+
     fn mark_safe(&mut self, index: usize) {
         if let Some(safe) = self.safe.get_mut(index - self.report.checkpoint) {
             *safe = true;
         }
         while self.safe.pop_front_if(|safe| *safe).is_some() {
             self.report.checkpoint += 1;
+        }
+        while let Some((_, tag)) = self.tags.pop_front_if(|(index, _)| *index < self.report.checkpoint) {
+            self.report.checkpoint_tag = Some(tag);
         }
     }
 }

@@ -27,4 +27,4 @@ mod stop;
 #[cfg(test)]
 mod tests;
 
-pub(super) use driver::{Driver, Source};
+pub(super) use driver::{Driver, SINK_GRACE, Source};

@@ -135,6 +135,19 @@ impl Ordering {
         }
     }
 
+    /// Whether another entry with this key goes before this one.
+    pub(super) fn is_behind(&self, key: OrderKey, id: Id) -> bool {
+        Key::known(key).and_then(|key| self.by_key.get(&key)).is_some_and(|queue| queue.current != id)
+    }
+
+    /// The entries that wait for their turn with this key, in input order.
+    pub(super) fn waiting(&self, key: OrderKey) -> impl Iterator<Item = Id> {
+        Key::known(key)
+            .and_then(|key| self.by_key.get(&key))
+            .into_iter()
+            .flat_map(|queue| queue.others.iter().copied())
+    }
+
     /// Gives the turn to the entry that has just joined, unless others wait between it and the one that has it.
     pub(super) fn pass_turn_to_newest(&mut self, key: OrderKey) -> bool {
         let Some(key) = Key::known(key) else { return false };

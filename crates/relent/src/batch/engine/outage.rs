@@ -16,6 +16,8 @@ use crate::retry::deadline::later;
 const PAUSE_SHARE: f64 = 0.125;
 /// With this cap, an outage of 30 s takes some 70 probes.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// After this long with nothing to send, a failure begins a new outage: the last one may have ended unseen.
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 /// Credentials that were good are taken for bad once they have failed this often and this long.
 const CREDENTIAL_ROUNDS: u32 = 3;
 const CREDENTIAL_TIME: Duration = Duration::from_secs(2);
@@ -84,6 +86,18 @@ impl Outages {
             && self.current.as_ref().is_some_and(|outage| outage.transmissions >= self.client_limit)
     }
 
+    /// Whether requests have done nothing but fail for this long.
+    pub(super) fn has_failed_for(&self, time: Duration) -> bool {
+        self.current
+            .as_ref()
+            .is_some_and(|outage| outage.rounds > 1 && outage.round_began - outage.began >= time)
+    }
+
+    /// When it began, and its latest error.
+    pub(super) fn current(&self) -> Option<(Instant, &BatchError)> {
+        self.current.as_ref().map(|outage| (outage.began, &outage.last_error))
+    }
+
     pub(super) fn paused_until(&self, now: Instant) -> Option<Instant> {
         self.current.as_ref().map(|outage| outage.paused_until).filter(|until| now < *until)
     }
@@ -113,6 +127,7 @@ impl Outages {
     pub(super) fn record_silence(&mut self, request: Unanswered<'_>, now: Instant) {
         let (is_waited_out, backoff) = (self.are_waited_out(), &self.policy.backoff);
         let began = self.answered_at.map_or(request.sent_at, |at| at.max(request.sent_at));
+        self.current.take_if(|outage| request.sent_at - outage.paused_until > FORGOTTEN_AFTER);
         let outage = self.current.get_or_insert_with(|| Outage {
             began,
             rounds: 0,

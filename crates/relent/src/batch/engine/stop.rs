@@ -40,7 +40,7 @@ pub(super) struct StopRules {
 pub(super) struct RoundResult {
     pub(super) sent_at: Instant,
     pub(super) any_succeeded: bool,
-    /// An entry failed for good, and not as invalid.
+    /// An entry failed for good, and not by a fault of its own.
     pub(super) any_failed: bool,
 }
 
@@ -68,10 +68,6 @@ impl StopRules {
 
     pub(super) fn input_ended(&self) -> bool {
         self.input_ended
-    }
-
-    pub(super) fn invalid(&self) -> u64 {
-        self.invalid
     }
 
     /// Sends nothing more. The first reason stands.

@@ -114,6 +114,19 @@ struct Target {
 }
 
 impl Pacers {
+    /// The sum of the rates that have been learned for the tables, or for a stream's shards.
+    pub(super) fn rate(&self, now: Instant) -> Option<f64> {
+        let rate = |pacer: &Pacer| {
+            let controller = &lock(&pacer.0).controller;
+            controller.rate().filter(|_| !controller.is_idle(now))
+        };
+        let sum = |sum: f64, rate: f64| sum + rate;
+        let of_target = |Target { whole, shards }: &Target| {
+            shards.values().filter_map(rate).reduce(sum).or_else(|| rate(whole))
+        };
+        lock(&self.0).values().filter_map(of_target).reduce(sum)
+    }
+
     /// `shard` is empty for the table or stream as a whole.
     pub(super) fn get(&self, target: &str, shard: &str, limits: &Limits, now: Instant) -> Pacer {
         let mut targets = lock(&self.0);

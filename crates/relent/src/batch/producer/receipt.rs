@@ -39,7 +39,7 @@ impl<O> Ticket<O> {
     }
 }
 
-/// An entry that a producer gave up. The entry itself went to the failure sink, or comes back from the shutdown.
+/// An entry that a producer gave up. The entry itself went to the failure sink, or comes back as it closes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NotStored {
     cause: Cause,
@@ -89,7 +89,7 @@ pub struct SendError<T> {
 }
 
 impl<T> SendError<T> {
-    /// Whether the queue was full. If not, the producer has stopped, and its shutdown says why.
+    /// Whether the queue was full. If not, the producer has stopped, and closing it says why.
     pub fn is_full(&self) -> bool {
         self.is_full
     }

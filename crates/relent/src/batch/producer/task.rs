@@ -47,11 +47,8 @@ impl<A: BatchApi> Task<A> {
                 std::mem::replace(known, report.checkpoint()) != report.checkpoint()
             });
         });
-        writer = writer.dead_letter(move |failure| {
-            let sink = sink.clone();
-            let delivery = AssertUnwindSafe(async move { sink(failure).await }).catch_unwind();
-            delivery.map(|delivery| delivery.unwrap_or_else(|_| Err("the failure sink panicked".into())))
-        });
+        writer.callbacks.dead_letter = Some(sink);
+        writer.settings.shed_after = writer.settings.retry.policy.max_outage();
         let policy = writer.settings.retry.policy.clone().or_after_sdk(AfterSdk::RetryTransient);
         // The queue's room is the limit, so the engine takes all that there is.
         let writer = writer.policy(policy).max_buffered(usize::MAX, usize::MAX);
@@ -62,6 +59,17 @@ impl<A: BatchApi> Task<A> {
         queue.close();
         driver.finish(Some(std::iter::from_fn(|| queue.try_recv().ok())))
     }
+}
+
+/// The sink, with a panic turned into an error.
+pub(super) fn catching_panics<T: Send + 'static>(sink: Sink<T>) -> Sink<T> {
+    Arc::new(move |failure| {
+        let sink = sink.clone();
+        let delivery = AssertUnwindSafe(async move { sink(failure).await }).catch_unwind();
+        Box::pin(
+            delivery.map(|delivery| delivery.unwrap_or_else(|_| Err("the failure sink panicked".into()))),
+        )
+    })
 }
 
 /// A panic would take the task down, and the queue with it.

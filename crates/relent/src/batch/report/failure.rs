@@ -1,8 +1,11 @@
 //! One entry that did not succeed.
 
+use std::any::Any;
 use std::error::Error;
 use std::fmt;
+use std::sync::Arc;
 
+use super::Tag;
 use crate::Cause;
 use crate::batch::api::BatchError;
 
@@ -18,6 +21,8 @@ pub struct Failure<T> {
     pub(crate) attempts: u32,
     pub(crate) may_have_applied: bool,
     pub(crate) detail: Option<BatchError>,
+    pub(crate) tag: Option<Tag>,
+    pub(crate) target: Option<Arc<str>>,
 }
 
 impl<T> Failure<T> {
@@ -34,6 +39,21 @@ impl<T> Failure<T> {
     /// The service's latest error code for it.
     pub fn code(&self) -> Option<&str> {
         self.detail.as_ref()?.code()
+    }
+
+    /// The message that came with that code. It can quote the entry, so `Display` and `Debug` leave it out.
+    pub fn message(&self) -> Option<&str> {
+        self.detail.as_ref()?.message()
+    }
+
+    /// The tag that the entry was given. `None` if it has none, or if its type is not `V`.
+    pub fn tag<V: Any>(&self) -> Option<&V> {
+        self.tag.as_ref()?.get()
+    }
+
+    /// The table, stream or queue that it was for, where the adapter names one.
+    pub fn target(&self) -> Option<&str> {
+        self.target.as_deref()
     }
 
     /// What is safe to print of the latest error: our own words, or its code.
@@ -66,20 +86,47 @@ impl<T> Failure<T> {
         self.item
     }
 
-    pub(crate) fn with_item<U>(self, item: U) -> Failure<U> {
+    /// The failure of an entry that has used no attempt.
+    pub(crate) fn new(index: usize, item: T, cause: Cause) -> Self {
+        Self {
+            index,
+            item,
+            cause,
+            attempts: 0,
+            may_have_applied: false,
+            detail: None,
+            tag: None,
+            target: None,
+        }
+    }
+
+    pub(crate) fn with_item<U>(self, item: U, tag: Option<Tag>, target: Option<Arc<str>>) -> Failure<U> {
         let Self { index, cause, attempts, may_have_applied, detail, .. } = self;
-        Failure { index, item, cause, attempts, may_have_applied, detail }
+        Failure { index, item, cause, attempts, may_have_applied, detail, tag, target }
+    }
+
+    pub(super) fn fmt_without_target(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "entry {}: {}", self.index, self.cause)?;
+        if let Some(summary) = self.summary() {
+            write!(f, " ({summary})")?;
+        }
+        f.write_str(match (self.may_have_applied, self.cause) {
+            (false, _) => "",
+            (true, Cause::ConditionFailed) => ", perhaps because an earlier attempt at it was applied",
+            (true, _) => ", and may have been applied",
+        })
     }
 }
 
 impl<T> fmt::Display for Failure<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "entry {}: {}", self.index, self.cause)?;
-        if let Some(summary) = self.summary() {
-            write!(f, " ({summary})")?;
-        }
-        f.write_str(if self.may_have_applied { ", and may have been applied" } else { "" })
+        self.fmt_without_target(f)?;
+        fmt_target(self.target(), f)
     }
+}
+
+pub(super) fn fmt_target(target: Option<&str>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    target.map_or(Ok(()), |target| write!(f, "; target: {target}"))
 }
 
 impl<T> fmt::Debug for Failure<T> {

@@ -1,13 +1,17 @@
 //! The figures of a run.
 
+use std::any::Any;
 use std::fmt;
 use std::time::Duration;
+
+use super::Tag;
 
 /// The figures of a run, final or so far.
 #[derive(Debug, Clone, Default)]
 pub struct Report {
     pub(crate) succeeded: u64,
     pub(crate) coalesced: u64,
+    pub(crate) skipped: u64,
     pub(crate) failed: u64,
     pub(crate) dead_lettered: u64,
     pub(crate) maybe_duplicated: u64,
@@ -17,6 +21,7 @@ pub struct Report {
     pub(crate) attempts: u64,
     pub(crate) throttled: u64,
     pub(crate) checkpoint: usize,
+    pub(crate) checkpoint_tag: Option<Tag>,
     pub(crate) consumed_capacity: Option<f64>,
     pub(crate) waited: Duration,
     pub(crate) elapsed: Duration,
@@ -24,7 +29,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// Entries that succeeded, the coalesced ones included.
+    /// Entries that succeeded, the coalesced and skipped ones included.
     pub fn succeeded(&self) -> u64 {
         self.succeeded
     }
@@ -32,6 +37,11 @@ impl Report {
     /// Entries that needed no request of their own, because a later one with the same key succeeded.
     pub fn coalesced(&self) -> u64 {
         self.coalesced
+    }
+
+    /// Conditional writes that changed nothing because their condition failed, where the writer allows that.
+    pub fn skipped(&self) -> u64 {
+        self.skipped
     }
 
     /// Entries that did not succeed, the dead-lettered ones and the input's `Err` items included.
@@ -81,6 +91,12 @@ impl Report {
         self.checkpoint
     }
 
+    /// The tag of the last tagged entry that the [`checkpoint`](Self::checkpoint) covers, so a later run may go on
+    /// after it. `None` if there is none yet, or if its type is not `V`.
+    pub fn checkpoint_tag<V: Any>(&self) -> Option<&V> {
+        self.checkpoint_tag.as_ref()?.get()
+    }
+
     /// Capacity units summed over all replies, if they were asked for.
     pub fn consumed_capacity(&self) -> Option<f64> {
         self.consumed_capacity
@@ -109,6 +125,7 @@ impl fmt::Display for Report {
         let notes = [
             (self.throttled, "throttled"),
             (self.coalesced, "coalesced"),
+            (self.skipped, "skipped"),
             (self.maybe_duplicated, "maybe duplicated"),
             (self.maybe_reordered, "maybe reordered"),
         ];

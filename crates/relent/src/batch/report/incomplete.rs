@@ -2,8 +2,10 @@
 
 use std::error::Error;
 use std::fmt;
+use std::sync::Arc;
 
-use super::{Failure, InputError, Report};
+use super::failure::fmt_target;
+use super::{Failure, InputError, Report, Tag};
 use crate::batch::api::BatchError;
 
 /// A run that failed for some entries or stopped early. It holds every entry that was taken from the
@@ -19,6 +21,9 @@ pub(crate) struct Parts<T> {
     pub(crate) failures: Vec<Failure<T>>,
     pub(crate) input_errors: Vec<InputError>,
     pub(crate) stop: Option<Stop>,
+    pub(crate) target: Option<Arc<str>>,
+    /// The checkpoint's tag, should a sink yet take all of the failures.
+    pub(crate) last_tag: Option<Tag>,
 }
 
 #[derive(Debug, Clone)]
@@ -108,15 +113,17 @@ impl<T> fmt::Display for Incomplete<T> {
         }
         match (self.stop_detail().and_then(BatchError::summary), self.failures().first()) {
             (Some(summary), _) => write!(f, " ({summary})"),
-            (None, Some(first)) => write!(f, "; the first is {first}"),
+            (None, Some(first)) => f.write_str("; the first is ").and_then(|()| first.fmt_without_target(f)),
             (None, None) => self.input_errors().first().map_or(Ok(()), |error| write!(f, "; {error}")),
-        }
+        }?;
+        fmt_target(self.0.target.as_deref(), f)
     }
 }
 
 impl<T> fmt::Debug for Incomplete<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Incomplete")
+            .field("target", &self.0.target)
             .field("stop", &self.0.stop)
             .field("first_failure", &self.failures().first())
             .field("report", self.report())

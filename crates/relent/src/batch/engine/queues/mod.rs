@@ -89,6 +89,15 @@ impl Queues {
         &self.queues
     }
 
+    /// The first few of the tables that entries have named.
+    pub(super) fn target_names(&self) -> Option<Arc<str>> {
+        let names = self.queues.iter().filter_map(|queue| match &queue.kind {
+            QueueKind::Target(name) if !name.is_empty() => Some(name.as_str()),
+            _ => None,
+        });
+        Some(names.take(4).collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty()).map(Arc::from)
+    }
+
     /// The entries and bytes that could go now.
     pub(super) fn ready_size(&self) -> (usize, usize) {
         (self.ready, self.ready_bytes)

@@ -1,15 +1,17 @@
 //! Chooses the entries of the next request.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 
 use tokio::time::Instant;
 
 use super::{CapacityQueue, QueueKind, Queues};
-use crate::batch::engine::entries::{Entries, Id};
+use crate::batch::engine::entries::{Entries, Entry, Id};
+use crate::batch::engine::ordering::Ordering;
 use crate::batch::pacing::Allowance;
 
 /// Limits on one request, beside each queue's pacing.
+#[derive(Clone, Copy)]
 pub(in crate::batch::engine) struct Room {
     pub(in crate::batch::engine) entries: usize,
     pub(in crate::batch::engine) cost: f64,
@@ -36,7 +38,13 @@ struct Offer {
 
 impl Queues {
     /// The caller takes the entries out of their queues.
-    pub(in crate::batch::engine) fn pack(&mut self, entries: &Entries, room: Room, now: Instant) -> Packed {
+    pub(in crate::batch::engine) fn pack(
+        &mut self,
+        entries: &Entries,
+        ordering: &Ordering,
+        room: Room,
+        now: Instant,
+    ) -> Packed {
         if !self.groups.is_empty() {
             return self.next_group(entries, now);
         }
@@ -48,7 +56,7 @@ impl Queues {
         if room.unpaced {
             offers.iter_mut().filter(|offer| !offer.is_probe).for_each(|offer| offer.cost = f64::INFINITY);
         }
-        let ids = self.fill(&mut offers, entries, room);
+        let ids = self.fill(&mut offers, entries, ordering, room);
         if ids.is_empty() {
             Packed::Wait(Some(now + std::time::Duration::from_millis(1)))
         } else {
@@ -108,7 +116,7 @@ impl Queues {
 
     /// Each queue gets a share of the request in proportion to its backlog. For mixed input that comes to input
     /// order, and for input that is sorted by key it lets the keys run side by side and finish together.
-    fn fill(&mut self, offers: &mut [Offer], entries: &Entries, room: Room) -> Vec<Id> {
+    fn fill(&mut self, offers: &mut [Offer], entries: &Entries, ordering: &Ordering, room: Room) -> Vec<Id> {
         let home_of = |number: usize, queue: &CapacityQueue| {
             if let QueueKind::Key { home, .. } = queue.kind { home } else { number }
         };
@@ -122,7 +130,9 @@ impl Queues {
             .collect();
         let mut ids = Vec::with_capacity(room.entries.min(self.ready));
         let (mut bytes, mut cost, mut least_lead) = (0, 0.0, 0.0);
+        let (mut shards, mut without_shard) = (BTreeSet::new(), 0);
         while ids.len() < room.entries
+            && self.limits.aggregation.is_none_or(|limits| shards.len() + without_shard < limits.max_shards)
             && (cost < room.cost || ids.is_empty())
             && let Some(Reverse((_, number))) = next.pop()
         {
@@ -135,7 +145,7 @@ impl Queues {
                 continue;
             };
             let entry = &entries[id];
-            if bytes + entry.bytes > self.limits.max_bytes {
+            if bytes + entry.bytes > self.limits.max_bytes || entry.goes_alone && !ids.is_empty() {
                 queue.ready.put_back(id, entry);
                 break;
             }
@@ -143,6 +153,27 @@ impl Queues {
             (bytes, cost, least_lead) = (bytes + entry.bytes, cost + entry.cost, queue.lead);
             offers[home].cost -= entry.cost;
             offers[number].cost -= if number == home { 0.0 } else { entry.cost };
+            if entry.goes_alone {
+                break;
+            }
+            match self.limits.aggregation {
+                Some(limits) if matches!(queue.kind, QueueKind::Shard(_)) => {
+                    shards.insert(number);
+                    let room = Room {
+                        entries: room.entries - ids.len(),
+                        cost: offers[number].cost.min(room.cost - cost),
+                        ..room
+                    };
+                    let max_bytes =
+                        limits.max_key_bytes.saturating_sub(entry.bytes).min(self.limits.max_bytes - bytes);
+                    for (id, follower) in followers(entry, entries, ordering, room, max_bytes) {
+                        ids.push(id);
+                        (bytes, cost) = (bytes + follower.bytes, cost + follower.cost);
+                        offers[number].cost -= follower.cost;
+                    }
+                }
+                _ => without_shard += 1,
+            }
             // The floor lets a queue with little left finish, so that the checkpoint moves on.
             queue.lead += 1.0 / queue.ready.len.max(self.ready / 64) as f64;
             next.push(Reverse((queue.lead.to_bits(), number)));
@@ -151,4 +182,25 @@ impl Queues {
         ids.sort_unstable();
         ids
     }
+}
+
+/// The entries that wait behind `leader` for their key's turn, and can go in one record with it.
+fn followers<'a>(
+    leader: &'a Entry,
+    entries: &'a Entries,
+    ordering: &'a Ordering,
+    room: Room,
+    max_bytes: usize,
+) -> impl Iterator<Item = (Id, &'a Entry)> {
+    let (mut bytes, mut cost) = (0, 0.0);
+    ordering.waiting(leader.key).take(room.entries).map(|id| (id, &entries[id])).take_while(
+        move |(_, entry)| {
+            let is_affordable = cost < room.cost;
+            (bytes, cost) = (bytes + entry.bytes, cost + entry.cost);
+            is_affordable
+                && bytes <= max_bytes
+                && entry.route.home == leader.route.home
+                && entry.refusal.is_none()
+        },
+    )
 }

@@ -2,15 +2,15 @@
 
 use tokio::time::Instant;
 
-use super::{Describe, LINGER, Request, Scheduler};
+use super::{Describe, Request, Scheduler};
 use crate::Class;
 use crate::batch::StopReason;
 use crate::batch::api::KnownKeys;
 use crate::batch::engine::backlog::OnTurn;
 use crate::batch::engine::entries::{Id, State};
 use crate::batch::engine::queues::{Packed, Room};
-use crate::batch::engine::stop::RunKind;
 use crate::retry::breaker::Permit;
+use crate::retry::deadline::later;
 
 /// Bytes in flight are held twice more, as the client's input and as its body.
 const MAX_BYTES_IN_FLIGHT: usize = 64 << 20;
@@ -24,6 +24,14 @@ pub(in crate::batch::engine) enum Next {
 impl Scheduler {
     pub(in crate::batch::engine) fn next(&mut self, items: &mut dyn Describe, now: Instant) -> Next {
         self.backlog.now = now;
+        let shed_at = if self.is_stopped() { None } else { self.shed(now) };
+        match self.next_request(items, now) {
+            Next::Wait(wake) => Next::Wait(wake.into_iter().chain(shed_at).min()),
+            send => send,
+        }
+    }
+
+    fn next_request(&mut self, items: &mut dyn Describe, now: Instant) -> Next {
         if let Some(since) = self.idle_since.take() {
             self.backlog.ledger.report.waited += now - since;
         }
@@ -37,7 +45,7 @@ impl Scheduler {
         if !self.is_stopped() {
             self.review_held_entries();
         }
-        if self.backlog.keyless_failed && self.backlog.entries.len() > 0 {
+        if self.backlog.keyless_failed && self.backlog.entries.len() > 0 && !self.is_endless() {
             self.stop(StopReason::KeyUnknown, None);
         }
         if self.is_stopped() {
@@ -107,8 +115,7 @@ impl Scheduler {
                 ordering.known_keys() == KnownKeys::Retrying && !self.is_small_and_unanswered();
             may_learn_keys && (has_ready || self.wants_input())
         } else {
-            queues.next_backoff_end().is_some()
-                || self.wants_input() && self.backlog.stop.kind() != RunKind::Endless
+            queues.next_backoff_end().is_some() || self.wants_input() && !self.is_endless()
         };
         if is_stuck && self.outages.was_ever_answered() && !self.outages.held.is_empty() {
             self.release_held();
@@ -131,6 +138,7 @@ impl Scheduler {
             self.backlog.ordering.has_keyless() || self.outages.is_ongoing() || self.suspects.is_searching;
         let max_in_flight = if one_at_a_time { 1 } else { self.settings.max_in_flight };
         self.needs_keys()
+            || self.is_held_up
             || self.has_stale_keys && !self.backlog.queues.has_groups()
             || self.might_overtake_held()
             || self.calls.in_flight >= max_in_flight
@@ -183,7 +191,7 @@ impl Scheduler {
             // A run of about one request gains nothing from starting slowly.
             unpaced: self.is_only_request(self.limits.max_bytes / 10),
         };
-        match self.backlog.queues.pack(&self.backlog.entries, room, now) {
+        match self.backlog.queues.pack(&self.backlog.entries, &self.backlog.ordering, room, now) {
             Packed::Request(ids) => Next::Send(self.launch(ids, permit, now)),
             Packed::Wait(due) => Next::Wait(due),
         }
@@ -206,10 +214,11 @@ impl Scheduler {
             }
         }
         if ids.len() == self.limits.max_entries {
-            self.linger_until = now + LINGER;
+            self.linger_until = later(now, self.settings.linger);
         }
         self.next_request_size = None;
         self.calls.made += 1;
+        self.calls.last_sent = Some(now);
         self.calls.in_flight += 1;
         self.calls.bytes_in_flight += bytes;
         let cost = self.backlog.queues.charge(&ids, &self.backlog.entries, now);
@@ -232,6 +241,9 @@ impl Scheduler {
     fn allowance(&self, attempts_used: u32) -> u32 {
         let policy = &self.settings.retry.policy;
         let left = policy.max_attempts().saturating_sub(attempts_used);
+        if self.is_shedding() {
+            return left.min(1);
+        }
         if self.outages.was_ever_answered() {
             // A probe is one transmission, so that an entry's attempts last through the outage.
             return if self.outages.gives_up_at().is_some() { left.min(1) } else { left };

@@ -1,13 +1,12 @@
 //! Every decision of a batch run. It does no I/O, is given the time, and knows entries only by their ids.
 //!
 //! This file takes entries in, `dispatch` picks the next request, and `settle` acts on its reply. Both of those
-//! use `retries` to decide what becomes of an entry that did not succeed.
+//! use `retries` to decide what becomes of an entry that did not succeed. `shedding` gives up entries that wait.
 
 mod dispatch;
 mod retries;
 mod settle;
-
-use std::time::Duration;
+mod shedding;
 
 use rand::rngs::SmallRng;
 use tokio::time::Instant;
@@ -24,13 +23,13 @@ use super::suspects::Suspects;
 use crate::Cause;
 use crate::batch::api::{BatchError, Changed, EntryInfo, KnownKeys, Limits};
 use crate::batch::pacing::{Place, RequestCost, Waker};
-use crate::batch::report::Stop;
+use crate::batch::report::{Stop, Tag};
 use crate::batch::settings::Settings;
+use crate::batch::status::Load;
 use crate::batch::{Failure, Report, StopReason};
 use crate::retry::breaker::Permit;
+use crate::retry::deadline::later;
 
-/// How long a slow stream's entries wait for others to fill their request.
-const LINGER: Duration = Duration::from_millis(10);
 /// A run of no more requests than this does not probe until it has been answered. It makes only the requests that
 /// the bare SDK would, which is what a test against a failing wire counts on.
 const SMALL_RUN: usize = 8;
@@ -71,6 +70,7 @@ struct Calls {
     bytes_in_flight: usize,
     /// The calls up to this number were in flight when the shards last changed.
     made_before_resharding: u64,
+    last_sent: Option<Instant>,
 }
 
 pub(super) struct Scheduler {
@@ -91,6 +91,10 @@ pub(super) struct Scheduler {
     ceiling_place: Place,
     /// Half the size of an invalid request whose entries went back to wait for a look-up.
     next_request_size: Option<usize>,
+    /// For the log.
+    last_throttle: Option<BatchError>,
+    /// The adapter wants nothing sent before its look-up is done.
+    pub(super) is_held_up: bool,
 }
 
 impl Scheduler {
@@ -120,6 +124,8 @@ impl Scheduler {
             has_stale_keys: false,
             ceiling_place: Place::default(),
             next_request_size: None,
+            last_throttle: None,
+            is_held_up: false,
             limits,
             settings,
         }
@@ -133,7 +139,10 @@ impl Scheduler {
             && !stop.is_stopped()
             && entries.len() + failures < self.settings.max_buffered_entries
             && entries.memory() + failure_bytes < self.settings.max_buffered_bytes
-            && (self.settings.coalesce || self.limits.read_only || !queues.has_plenty(read_ahead))
+            && (self.settings.coalesce
+                || self.limits.read_only
+                || self.is_endless()
+                || !queues.has_plenty(read_ahead))
     }
 
     /// Wakes the run when it may be its turn at a pacer that other runs use too.
@@ -141,18 +150,19 @@ impl Scheduler {
         self.backlog.queues.waker.clone()
     }
 
-    pub(super) fn admit(&mut self, slot: usize, items: &mut dyn Describe, now: Instant) {
+    pub(super) fn admit(&mut self, slot: usize, tag: Option<Tag>, items: &mut dyn Describe, now: Instant) {
         self.backlog.now = now;
+        tag.into_iter().for_each(|tag| self.backlog.ledger.tag_next(tag));
         let was_empty = self.backlog.queues.ready_size().0 == 0;
         let id = self.insert(slot, items);
         self.backlog.join(id, OnTurn::Send);
         if was_empty && self.backlog.queues.ready_size().0 > 0 {
-            self.linger_until = now + LINGER;
+            self.linger_until = later(now, self.settings.linger);
         }
     }
 
-    pub(super) fn admit_error(&mut self, error: BatchError) {
-        self.backlog.insert_input_error(error);
+    pub(super) fn admit_error(&mut self, error: BatchError, is_fatal: bool) {
+        self.backlog.insert_input_error(error, is_fatal);
     }
 
     pub(super) fn end_input(&mut self) {
@@ -167,7 +177,7 @@ impl Scheduler {
     }
 
     pub(super) fn may_look_up(&self) -> bool {
-        !self.is_finished() && (self.needs_keys() || !self.is_small_and_unanswered())
+        !self.is_finished() && (self.needs_keys() || self.is_held_up || !self.is_small_and_unanswered())
     }
 
     /// Takes in what a look-up found.
@@ -217,6 +227,33 @@ impl Scheduler {
         known as u64 - ledger.report.succeeded - ledger.report.dead_lettered
     }
 
+    pub(super) fn is_endless(&self) -> bool {
+        self.backlog.stop.kind() == RunKind::Endless
+    }
+
+    pub(super) fn load(&self) -> Load {
+        let entries = &self.backlog.entries;
+        let oldest = entries.from(0).next().map(|id| entries[id].arrived);
+        Load { queued: entries.len(), in_flight: self.calls.in_flight, oldest }
+    }
+
+    pub(super) fn target_names(&self) -> Option<std::sync::Arc<str>> {
+        self.backlog.queues.target_names()
+    }
+
+    pub(super) fn last_failure(&self) -> Option<&Failed> {
+        self.backlog.ledger.last_failure.as_ref()
+    }
+
+    pub(super) fn last_throttle(&self) -> Option<&BatchError> {
+        self.last_throttle.as_ref()
+    }
+
+    /// When the outage began, and its latest error. A rejection is none: it fails its entries, and is told as that.
+    pub(super) fn outage(&self) -> Option<(Instant, &BatchError)> {
+        self.outages.current().filter(|(_, error)| error.class() != crate::Class::Permanent)
+    }
+
     pub(super) fn report(&mut self, now: Instant) -> &Report {
         self.backlog.ledger.report.elapsed = now - self.began;
         &self.backlog.ledger.report
@@ -231,15 +268,8 @@ impl Scheduler {
         self.backlog.abandon_all();
         let whole_input_seen = self.backlog.stop.input_ended() || unpulled.is_some();
         for slot in unpulled.into_iter().flatten() {
-            let (index, cause) = (self.backlog.ledger.open(), Cause::NotSent);
-            let failure = Failure {
-                index,
-                item: Id { index, slot },
-                cause,
-                attempts: 0,
-                may_have_applied: false,
-                detail: None,
-            };
+            let index = self.backlog.ledger.open();
+            let failure = Failure::new(index, Id { index, slot }, Cause::NotSent);
             self.backlog.ledger.keep(Failed::Entry(failure), 0);
         }
         self.update_advice();

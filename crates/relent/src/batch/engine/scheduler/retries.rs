@@ -8,7 +8,6 @@ use super::Scheduler;
 use crate::batch::StopReason;
 use crate::batch::api::Blame;
 use crate::batch::engine::entries::{Id, State};
-use crate::batch::engine::stop::RunKind;
 use crate::retry::call::ClientStop;
 use crate::retry::decide::{Decider, Failing};
 use crate::{Cause, Class, Verdict};
@@ -50,10 +49,16 @@ impl Scheduler {
             (RetryReason::EntryErrors, Some(error)) if error.blame() == Blame::AnEntry => {
                 return Err(Cause::Invalid);
             }
+            (RetryReason::EntryErrors, Some(error)) if error.blame() == Blame::Condition => {
+                return Err(Cause::ConditionFailed);
+            }
             (RetryReason::EntryErrors, Some(error)) => (error.verdict(), None),
             (RetryReason::RequestError(class, stop), _) => (class.into(), self.client_stop_for(id, stop)),
             _ => (Class::Transient.into(), None),
         };
+        if verdict.class() != Class::Permanent && self.backlog.has_expired(id) {
+            return Err(Cause::Expired);
+        }
         let route = self.backlog.entries[id].route;
         // In an outage or a closure, the short end of the jitter would use up the attempts before it is over.
         let must_last = self.outages.is_ongoing() && matches!(round.reason, RetryReason::Released)
@@ -92,10 +97,11 @@ impl Scheduler {
     }
 
     pub(super) fn schedule_retries(&mut self, ids: &[Id], mut round: RetryRound) {
+        let ids = self.backlog.requeue_followers(ids);
         // With no keys to go by, what is left of a request must settle before anything else is sent.
         let stays_together = ids.iter().any(|id| self.backlog.entries[*id].key.is_missing());
         let (mut group, mut group_waits_until) = (Vec::new(), self.backlog.now);
-        for &id in ids {
+        for id in ids {
             match self.decide(id, &mut round) {
                 Err(cause) => self.backlog.fail(id, cause),
                 Ok(State::BackingOff(until)) if stays_together => {
@@ -150,7 +156,7 @@ impl Scheduler {
         self.backlog
             .stop
             .record_fatal_failure(StopReason::Rejected, self.backlog.entries[first].last_error.clone());
-        if self.backlog.stop.kind() == RunKind::Endless {
+        if self.is_endless() {
             std::mem::take(&mut self.suspects.ids)
                 .into_iter()
                 .for_each(|id| self.backlog.fail(id, Cause::Rejected));

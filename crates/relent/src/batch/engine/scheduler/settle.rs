@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::retries::RetryReason;
 use super::{Describe, Request, Scheduler};
 use crate::batch::StopReason;
-use crate::batch::api::{BatchError, Blame, OrderKey};
+use crate::batch::api::{BatchError, Blame, Figures, OrderKey};
 use crate::batch::engine::backlog::OnTurn;
 use crate::batch::engine::entries::{Id, State};
 use crate::batch::engine::outage::Unanswered;
@@ -20,7 +20,7 @@ type Errors = Result<Vec<Option<BatchError>>, BatchError>;
 /// How a call ended.
 pub(in crate::batch::engine) struct Reply {
     pub(in crate::batch::engine) record: CallRecord,
-    pub(in crate::batch::engine) consumed_capacity: Option<f64>,
+    pub(in crate::batch::engine) figures: Figures,
     /// `None` if a deadline or a stop cut the call off.
     pub(in crate::batch::engine) errors: Option<Errors>,
 }
@@ -30,7 +30,7 @@ impl Scheduler {
     pub(in crate::batch::engine) fn settle(
         &mut self,
         mut request: Request,
-        Reply { record, consumed_capacity, errors }: Reply,
+        Reply { record, figures, errors }: Reply,
         items: &mut dyn Describe,
         now: Instant,
     ) -> Vec<Id> {
@@ -38,12 +38,12 @@ impl Scheduler {
         if request.number <= self.calls.made_before_resharding {
             self.reroute(&request.ids, items);
         }
-        self.charge_attempts(&request, &record, consumed_capacity);
+        self.charge_attempts(&request, &record, figures);
         let Some(errors) = errors else {
             self.record_cut_off(&mut request, &record);
             return request.ids;
         };
-        let (failed, invalid) = (self.backlog.ledger.report.failed, self.backlog.stop.invalid());
+        let (failed, own_faults) = (self.backlog.ledger.report.failed, self.backlog.own_faults);
         let any_succeeded = errors.as_ref().is_ok_and(|errors| errors.iter().any(Option::is_none));
         let error = errors.as_ref().err().cloned();
         let class = match errors {
@@ -56,7 +56,7 @@ impl Scheduler {
         if let Some(permit) = request.permit.take() {
             permit.record(class, now);
         }
-        let any_failed = self.backlog.ledger.report.failed > failed && self.backlog.stop.invalid() == invalid;
+        let any_failed = self.backlog.ledger.report.failed > failed && self.backlog.own_faults == own_faults;
         let round = RoundResult { sent_at: request.sent_at, any_succeeded, any_failed };
         self.backlog.stop.record_round(round, self.backlog.has_work_left(), error, now);
         request.ids
@@ -107,7 +107,7 @@ impl Scheduler {
     }
 
     /// Charges the entries and the report for the call's transmissions.
-    fn charge_attempts(&mut self, request: &Request, record: &CallRecord, consumed_capacity: Option<f64>) {
+    fn charge_attempts(&mut self, request: &Request, record: &CallRecord, figures: Figures) {
         self.outages.client_limit = record.client_limit.unwrap_or(self.outages.client_limit);
         if record.throttles > 0 {
             self.outages.record_answer(self.backlog.now);
@@ -122,7 +122,8 @@ impl Scheduler {
         report.sdk_retries += u64::from(record.transmissions.saturating_sub(1));
         report.attempts += u64::from(record.transmissions) * count;
         report.throttled += u64::from(record.throttles) * count;
-        if let Some(units) = consumed_capacity {
+        report.skipped += figures.skipped;
+        if let Some(units) = figures.consumed_capacity {
             *report.consumed_capacity.get_or_insert(0.0) += units;
         }
         for id in &request.ids {
@@ -195,8 +196,11 @@ impl Scheduler {
     }
 
     fn record_entry_error(&mut self, id: Id, error: BatchError) {
+        if error.class() == Class::Throttled {
+            self.backlog.ledger.report.throttled += 1;
+            self.last_throttle = Some(error.clone());
+        }
         let entry = &mut self.backlog.entries[id];
-        self.backlog.ledger.report.throttled += u64::from(error.class() == Class::Throttled);
         entry.doubts += u32::from(error.class() == Class::MayHaveApplied && !self.limits.read_only);
         (entry.rejected_after, entry.last_error) = (None, Some(error));
     }
@@ -243,6 +247,7 @@ impl Scheduler {
         let mut round = self.new_round(record.retry_after);
         if class == Class::Throttled {
             self.outages.record_answer(now);
+            self.last_throttle = Some(error.clone());
             self.record_throttle(record.throttling_reason.clone());
             self.backlog.queues.record_reply(
                 &mut request.cost,
@@ -297,14 +302,16 @@ impl Scheduler {
                 false => self.retry_or_hold_suspect(id),
             };
         }
-        let (left, right) = ids.split_at(ids.len() / 2);
+        let ids = self.backlog.requeue_followers(ids);
+        let (left, right) = ids.split_at(ids.len().div_ceil(2).min(request.ids.len() / 2));
         if ids.iter().any(|id| self.backlog.entries[*id].key == OrderKey::AwaitsLookUp) {
             // The fault may be a repeated key, which a look-up resolves better than splitting does.
             self.next_request_size = Some(left.len());
             return ids.iter().for_each(|id| self.backlog.set_state(*id, State::Ready));
         }
-        self.backlog.resend_at_once(right.to_vec());
-        self.backlog.resend_at_once(left.to_vec());
+        for half in [right, left].into_iter().filter(|half| !half.is_empty()) {
+            self.backlog.resend_at_once(half.to_vec());
+        }
     }
 }
 
@@ -313,7 +320,8 @@ fn is_throttled(error: &Option<BatchError>) -> bool {
 }
 
 fn fate(error: &Option<BatchError>) -> Fate {
-    match error.as_ref().map(BatchError::class) {
+    // A failed condition uses capacity like a write.
+    match error.as_ref().filter(|error| error.blame() != Blame::Condition).map(BatchError::class) {
         None => Fate::Accepted,
         Some(Class::Throttled | Class::MayHaveApplied) => Fate::TurnedAway,
         Some(_) => Fate::Neutral,

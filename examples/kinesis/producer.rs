@@ -37,7 +37,7 @@ async fn main() -> Result<()> {
     let statuses = handlers.join_all().await;
     println!("{} requests were answered with 200", statuses.iter().filter(|status| **status == 200).count());
 
-    let report = producer.shutdown(Deadline::after(Duration::from_secs(10))).await?;
+    let report = producer.close(Deadline::after(Duration::from_secs(10))).await?;
     println!("{report}");
     Ok(())
 }

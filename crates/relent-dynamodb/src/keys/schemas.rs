@@ -77,7 +77,7 @@ async fn describe(client: &Client, table: &str, limits: &Retry, has_warned: bool
         tracing::warn!(
             table,
             code,
-            "DescribeTable failed, so batches go one at a time; `Writer::key` avoids it"
+            "DescribeTable failed, so requests go one at a time; naming the table's key avoids it"
         );
     }
     let is_answer = matches!(error.last_error(), Some(SdkError::ServiceError(_)));

@@ -17,8 +17,14 @@ pub struct Target {
 
 impl Target {
     pub async fn config(&self, simulator: &Wire) -> Result<SdkConfig> {
+        self.config_with(simulator, None).await
+    }
+
+    /// `faults` are injected too, on a simulator or a loopback server.
+    pub async fn config_with(&self, simulator: &Wire, faults: Option<Faults>) -> Result<SdkConfig> {
         ensure!((0.0..=1.0).contains(&self.withhold), "--withhold takes a share from 0 to 1");
-        let faults = Faults::share_of_entries(self.withhold, 1);
+        let has_own_faults = faults.is_some();
+        let faults = faults.unwrap_or_else(Faults::none).or(Faults::share_of_entries(self.withhold, 1));
         let Some(endpoint) = &self.endpoint else {
             simulator.inject("*", faults);
             return Ok(simulator.sdk_config());
@@ -28,6 +34,7 @@ impl Target {
         let loader = aws_config::defaults(BehaviorVersion::latest()).endpoint_url(endpoint);
         if !matches!(url.host(), Some("localhost" | "127.0.0.1" | "[::1]")) {
             ensure!(self.withhold == 0.0, "--withhold breaks signatures, so it needs a loopback endpoint");
+            ensure!(!has_own_faults, "faults are injected only in front of a loopback endpoint");
             return Ok(loader.load().await);
         }
         let injector = Wire::around(aws_smithy_http_client::Builder::new().build_http());

@@ -1,5 +1,7 @@
 //! What one run knows of its tables' keys, and when it asks DescribeTable.
 
+mod schemas;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -7,17 +9,18 @@ use std::time::Duration;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::AttributeValue;
 use futures_util::future::join_all;
-use relent::internal::{Changed, EntryInfo, KnownKeys, LookUp, LookUps, lock};
+use relent::batch::EntryInfo;
+use relent::internal::{Changed, KnownKeys, LookUp, LookUps, lock};
 use relent::{InvalidSetting, Retry};
 
-use super::schemas::{Described, Schemas};
+use self::schemas::{Described, Schemas};
 use crate::Item;
 use crate::item::canonical;
 use crate::item::key::KeySchema;
 use crate::table::{bare_name, check_name};
 
 #[derive(Clone)]
-pub(super) struct Tables {
+pub(crate) struct Tables {
     client: Client,
     given_keys: Arc<HashMap<String, Arc<KeySchema>>>,
     schemas: Schemas,
@@ -50,7 +53,7 @@ enum Asked {
 }
 
 impl Tables {
-    pub(super) fn new(client: &Client) -> Self {
+    pub(crate) fn new(client: &Client) -> Self {
         Self {
             client: client.clone(),
             given_keys: Arc::default(),
@@ -59,16 +62,16 @@ impl Tables {
         }
     }
 
-    pub(super) fn for_run(&self) -> Self {
+    pub(crate) fn for_run(&self) -> Self {
         Self { view: Arc::default(), ..self.clone() }
     }
 
-    pub(super) fn give_key(&mut self, table: String, key: KeySchema) {
+    pub(crate) fn give_key(&mut self, table: String, key: KeySchema) {
         Arc::make_mut(&mut self.given_keys).insert(table, Arc::new(key));
     }
 
     /// Notes the item's keys in `info`, or says what is wrong with them.
-    pub(super) fn describe_key(
+    pub(crate) fn describe_key(
         &self,
         name: &str,
         item: &Item,
@@ -98,7 +101,7 @@ impl Tables {
         Ok(())
     }
 
-    pub(super) fn partition_name(&self, table: &str, item: &Item) -> Option<String> {
+    pub(crate) fn partition_name(&self, table: &str, item: &Item) -> Option<String> {
         match item.get(&lock(&self.view).tables.get(table)?.key.as_ref()?.partition)? {
             AttributeValue::S(text) | AttributeValue::N(text) => Some(text.clone()),
             AttributeValue::B(blob) => Some(blob.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()),
