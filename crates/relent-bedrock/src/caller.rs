@@ -16,7 +16,8 @@ use crate::{CallError, Model, Recovery};
 
 /// Calls a model, and then its fallbacks in order, under one limit on attempts and time.
 ///
-/// Its default policy makes up to 8 attempts, with delays from 500 ms to 20 s. It makes the retries itself and
+/// Its default policy makes up to 8 attempts, with delays from 500 ms to 20 s. When the last model throttles, the waits
+/// add up to over a minute, since quotas are counted by the minute. It makes the retries itself and
 /// leaves the SDK none, so that each one passes through the model's quota.
 #[derive(Debug, Clone)]
 #[must_use]
@@ -25,6 +26,7 @@ pub struct Caller {
     pub(crate) retry: Retry,
     pub(crate) retries_unanswered: bool,
     pub(crate) recovery: Recovery,
+    pub(crate) has_default_policy: bool,
 }
 
 impl Caller {
@@ -33,7 +35,13 @@ impl Caller {
         let policy = Policy::builder().max_attempts(8).initial_delay(Duration::from_millis(500));
         let policy = policy.max_delay(Duration::from_secs(20)).build().unwrap_or_default();
         let retry = Retry::new().policy(policy).idempotent(true);
-        Self { models: vec![model], retry, retries_unanswered: false, recovery: Recovery::default() }
+        Self {
+            models: vec![model],
+            retry,
+            retries_unanswered: false,
+            recovery: Recovery::default(),
+            has_default_policy: true,
+        }
     }
 
     /// Calls Converse. `fill_in` is given each model's request, with its id set, and adds the rest.
@@ -59,7 +67,7 @@ impl Caller {
             let usage = output.usage.clone();
             Ok((output, usage))
         };
-        self.run_chain(prepare, attempt).await
+        self.run_chain("Converse", prepare, attempt).await
     }
 
     /// Adds a model to try when those before it are throttled, failing, or held back by their budget, breaker
@@ -80,9 +88,9 @@ impl Caller {
     }
 
     /// Sets the backoff, and the attempts over all models. For a stream, its attempt time-out limits each wait
-    /// for an event.
+    /// for an event, as do the client's own time-outs. With none of them, that limit is 5 minutes.
     pub fn policy(self, policy: Policy) -> Self {
-        Self { retry: self.retry.policy(policy), ..self }
+        Self { retry: self.retry.policy(policy), has_default_policy: false, ..self }
     }
 
     /// Ends by `deadline`, cutting off what is in flight. A model that has a fallback may use half of the time

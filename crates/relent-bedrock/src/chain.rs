@@ -17,19 +17,22 @@ pub(crate) type Attempted<T> = Result<(T, Option<TokenUsage>), Failure>;
 struct Progress {
     account: Account,
     last: Option<Failure>,
+    operation: &'static str,
 }
 
 impl Caller {
     /// `prepare` makes a model's request, with the tokens to reserve for it.
     pub(crate) async fn run_chain<R: Clone, T, F>(
         &self,
+        operation: &'static str,
         prepare: impl Fn(&Model) -> (u64, R),
         attempt: impl Fn(R, Call) -> F,
     ) -> Result<(T, Account), CallError>
     where
         F: Future<Output = Attempted<T>>,
     {
-        let (mut progress, mut cause) = (Progress { account: Account::new(), last: None }, Cause::NotSent);
+        let (mut progress, mut cause) =
+            (Progress { account: Account::new(), last: None, operation }, Cause::NotSent);
         for (index, model) in self.models.iter().enumerate() {
             let (tokens, request) = prepare(model);
             // A fallback that is too small must not hide what went wrong before it.
@@ -54,6 +57,7 @@ impl Caller {
         if progress.last.as_ref().is_some_and(|failure| failure.kind == ErrorKind::Invalid) {
             cause = Cause::Invalid;
         }
+        Attempts::new(&self.retry).named(operation, Some(&progress.account.model_id)).count_failure();
         Err(CallError { cause, account: progress.account, last: progress.last, delivered: Vec::new() })
     }
 
@@ -74,7 +78,8 @@ impl Caller {
         }
         let account = &mut progress.account;
         let mut attempts =
-            Attempts::after(&self.limits(model, has_fallback, account.attempts), account.attempts);
+            Attempts::after(&self.limits(model, has_fallback, account.attempts), account.attempts)
+                .named(progress.operation, Some(&model.id));
         loop {
             let reservation = self.admit(model, tokens, has_fallback).await?;
             let call = match attempts.begin_capped(1) {
@@ -120,7 +125,12 @@ impl Caller {
             if is_last {
                 call.forbid_retry(Cause::NotIdempotent);
             }
-            let verdict = Verdict::new(failure.class(), failure.retry_after);
+            let outlasts_minute =
+                failure.kind == ErrorKind::Throttled && self.has_default_policy && !has_fallback;
+            let least_wait = outlasts_minute.then(|| {
+                least_wait(self.retry.current_policy().max_attempts().saturating_sub(account.attempts))
+            });
+            let verdict = Verdict::new(failure.class(), failure.retry_after.max(least_wait));
             progress.last = Some(failure);
             // Running out of attempts here must not lead on to a fallback.
             attempts
@@ -157,4 +167,9 @@ impl Caller {
             .until_interrupted(model.quota.reserve(tokens))
             .await
     }
+}
+
+/// At least 32 s before the last attempt, 16 s before the one before it, and so on. Jitter alone could use them all in seconds.
+fn least_wait(attempts_left: u32) -> Duration {
+    Duration::from_secs(64).mul_f64(rand::random_range(1.0..1.25)) / (1 << attempts_left.min(16))
 }

@@ -7,6 +7,7 @@ mod caller;
 mod chain;
 mod error;
 mod estimate;
+mod invoke;
 mod model;
 mod quota;
 mod stream;

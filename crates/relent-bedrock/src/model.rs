@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_sdk_bedrockruntime::Client;
 use relent::{Breaker, Budget};
@@ -67,6 +68,15 @@ impl Model {
 
     pub(crate) fn is_broken(&self) -> bool {
         self.breaker.as_ref().is_some_and(Breaker::is_open)
+    }
+
+    /// The shortest that the caller has set. The SDK applies none of them to the body of a stream.
+    pub(crate) fn client_timeout(&self) -> Option<Duration> {
+        let set = self.client.config().timeout_config()?;
+        [set.read_timeout(), set.operation_attempt_timeout(), set.operation_timeout()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     pub(crate) fn tokens_to_reserve(&self, prompt: Prompt<'_>) -> u64 {

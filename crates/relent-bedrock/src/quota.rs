@@ -60,6 +60,8 @@ impl QuotaBuilder {
     }
 
     /// How many tokens of the quota one token of output uses. Default: 1.
+    ///
+    /// Some models weigh it 5 times or more. The Bedrock user guide lists them under "How tokens are counted".
     pub fn output_weight(self, output_weight: u32) -> Self {
         Self { output_weight, ..self }
     }

@@ -20,6 +20,8 @@ use crate::error::Failure;
 use crate::estimate::prompt_of;
 use crate::{Account, CallError, Caller, Deadline, ErrorKind, Model};
 
+/// A model that reasons first can be silent for minutes.
+const DEFAULT_IDLE_LIMIT: Duration = Duration::from_secs(300);
 const USAGE_WAIT: Duration = Duration::from_secs(2);
 
 /// What a stream does when it fails after it has yielded content. Before that, it is retried unseen.
@@ -70,9 +72,14 @@ impl Caller {
             };
             let prepare = |model: &Model| {
                 let request = fill_in(model.client.converse_stream().model_id(&*model.id));
-                (model.tokens_to_reserve(prompt_of!(request)), request)
+                (model.tokens_to_reserve(prompt_of!(request)), (request, model.client_timeout()))
             };
-            let last = match caller.run_chain(prepare, |request, call| relay.attempt(request, call)).await {
+            let last = match caller
+                .run_chain("ConverseStream", prepare, |(request, limit), call| {
+                    relay.attempt(request, limit, call)
+                })
+                .await
+            {
                 Ok((held, account)) => {
                     for event in held {
                         relay.send(Ok(Event::Output(event))).await;
@@ -103,9 +110,10 @@ impl Relay {
     async fn attempt(
         &self,
         request: ConverseStreamFluentBuilder,
+        client_timeout: Option<Duration>,
         call: Call,
     ) -> Attempted<Vec<ConverseStreamOutput>> {
-        let mut patience = call.attempt_timeout(None).unwrap_or(Duration::MAX);
+        let mut patience = call.idle_limit(client_timeout, DEFAULT_IDLE_LIMIT);
         let mut reply =
             request.customize().interceptor(interceptor(call)).send().await.map_err(Failure::of_request)?;
         let (mut held, mut usage) = (Vec::new(), None);
@@ -130,7 +138,8 @@ impl Relay {
                 is_live = true;
                 self.discard_earlier_answer().await;
             }
-            if is_live {
+            // The end of the answer waits for its usage, so a consumer that stops there leaves the quota settled.
+            if is_live && !is_complete {
                 for event in held.drain(..) {
                     self.send(Ok(Event::Output(event.clone()))).await;
                     lock(&self.delivered).push(event);

@@ -8,6 +8,8 @@ use relent::{Jitter, Policy};
 const MILLISECOND: Duration = Duration::from_millis(1);
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
+/// The attempts of an event source mapping that has no limit.
+const ENDLESS: u32 = u32::MAX;
 
 /// One layer of a [`Stack`](crate::Stack). Each starts from its service's documented defaults.
 #[derive(Debug, Clone)]
@@ -28,6 +30,9 @@ pub(crate) enum Kind {
     OwnLoop,
     Lambda,
     LambdaAsync,
+    StreamMapping,
+    QueueMapping,
+    Batch,
     StepFunctions,
     Glue,
     EmrApplication,
@@ -61,6 +66,23 @@ impl Layer {
         Self::new(Kind::LambdaAsync, 3, doubling(MINUTE, MINUTE * 2), Some(SECOND * 3))
     }
 
+    /// Lambda's event source mapping for a Kinesis or DynamoDB stream. By default it retries without end, until the
+    /// record expires, and its shard waits. Set [`retries`](Self::retries), and put a [`lambda`](Self::lambda) inside it.
+    pub fn lambda_stream_mapping() -> Self {
+        Self::new(Kind::StreamMapping, ENDLESS, None, None)
+    }
+
+    /// The same for an SQS queue, which delivers a message again until it expires, after a visibility time-out of 30 s.
+    /// Give a redrive policy's `maxReceiveCount` to [`attempts`](Self::attempts).
+    pub fn lambda_queue_mapping() -> Self {
+        Self::new(Kind::QueueMapping, ENDLESS, doubling(SECOND * 30, SECOND * 30), None)
+    }
+
+    /// An AWS Batch job: 1 attempt, and no time-out.
+    pub fn batch_job() -> Self {
+        Self::new(Kind::Batch, 1, None, None)
+    }
+
     /// A Step Functions task with one retrier: 3 retries, with waits that double from 1 s without limit.
     pub fn step_functions() -> Self {
         Self::new(Kind::StepFunctions, 4, doubling(SECOND, Duration::MAX), None)
@@ -81,7 +103,8 @@ impl Layer {
         Self::new(Kind::SparkTasks, 4, None, None).parallelism(parallelism)
     }
 
-    /// An API Gateway REST API: no retries, a 29 s integration time-out, and 10,000 requests a second.
+    /// An API Gateway REST API: no retries, a 29 s integration time-out, and 10,000 requests a second. Some
+    /// smaller regions allow 2,500.
     pub fn api_gateway() -> Self {
         Self::new(Kind::ApiGateway, 1, None, Some(SECOND * 29)).rate_limit(10_000)
     }
@@ -120,6 +143,10 @@ impl Layer {
         Self { kind, attempts: attempts.max(1), backoff, timeout, parallelism: 1, rate_limit: None }
     }
 
+    pub(crate) fn is_endless(&self) -> bool {
+        self.attempts == ENDLESS && matches!(self.kind, Kind::StreamMapping | Kind::QueueMapping)
+    }
+
     /// The longest that the waits between so many attempts can be in total.
     pub(crate) fn waits(&self, attempts: u32) -> Duration {
         self.backoff.as_ref().map_or(Duration::ZERO, |policy| policy.total_delay_ceiling(attempts - 1))
@@ -151,6 +178,11 @@ impl Kind {
             Self::OwnLoop => ("your loop", attempts("attempts"), Some(("time-out (ms)", MILLISECOND))),
             Self::Lambda => ("Lambda", None, Some(("Timeout", SECOND))),
             Self::LambdaAsync => ("Lambda", retries("MaximumRetryAttempts"), Some(("Timeout", SECOND))),
+            Self::StreamMapping => ("Event source mapping", retries("MaximumRetryAttempts"), None),
+            Self::QueueMapping => ("SQS event source", attempts("maxReceiveCount"), None),
+            Self::Batch => {
+                ("Batch", attempts("RetryStrategy.Attempts"), Some(("AttemptDurationSeconds", SECOND)))
+            }
             Self::StepFunctions => {
                 ("Step Functions", retries("MaxAttempts"), Some(("TimeoutSeconds", SECOND)))
             }
@@ -168,8 +200,10 @@ impl fmt::Display for Layer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Terms { name, count, timeout } = self.kind.terms();
         let count = count.or((self.attempts > 1).then_some(("caller's attempts", false)));
-        let count = count
-            .map(|(setting, is_retries)| format!("{setting} = {}", self.attempts - u32::from(is_retries)));
+        let count = count.map(|(setting, is_retries)| match self.is_endless() {
+            true => format!("{setting} = no limit"),
+            false => format!("{setting} = {}", self.attempts - u32::from(is_retries)),
+        });
         let (setting, unit) = timeout.unwrap_or(("time-out (s)", SECOND));
         let timeout =
             self.timeout.map(|time| format!("{setting} = {}", time.as_nanos().div_ceil(unit.as_nanos())));

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::Stack;
-use crate::stack::describe;
+use crate::stack::{describe, describe_requests};
 
 /// What to [check](Stack::check) a stack against. All are optional.
 #[derive(Debug, Clone, Default)]
@@ -49,8 +49,8 @@ pub struct Excess {
 }
 
 impl Excess {
-    /// A name that stays the same between releases: `requests`, `deadline`, `quota`, or `cut-off` for a layer
-    /// whose time-out can end the work inside it.
+    /// A name that stays the same between releases: `requests`, `deadline`, `quota`, `endless` for a layer that retries
+    /// without end, or `cut-off` for a layer whose time-out can end the work inside it.
     pub fn id(&self) -> &'static str {
         self.id
     }
@@ -75,7 +75,10 @@ impl Stack {
         if let Some(limit) = limits.requests.filter(|limit| self.requests() > *limit) {
             add(
                 "requests",
-                format!("one run can make {} requests, and {limit} are allowed", self.requests()),
+                format!(
+                    "one run can make {} requests, and {limit} are allowed",
+                    describe_requests(self.requests())
+                ),
             );
         }
         if let Some(limit) = limits.deadline.filter(|limit| self.duration().is_none_or(|time| time > *limit))
@@ -96,6 +99,9 @@ impl Stack {
                     ),
                 );
             }
+        }
+        for layer in self.layers.iter().filter(|layer| layer.is_endless()) {
+            add("endless", format!("one bad record is retried until it expires ({layer})"));
         }
         for at in (1..self.layers.len()).filter(|at| !self.is_covered(*at)) {
             let (outer, inside) = (&self.layers[at - 1], self.duration_from(at));

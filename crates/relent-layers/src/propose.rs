@@ -17,18 +17,34 @@ impl Stack {
     /// The same layers, with attempts and time-outs lowered so that one run makes at most `requests` and ends
     /// within `deadline`, and no layer cuts off the one inside it. Print the result for the settings.
     ///
-    /// Inner layers keep their attempts first, as theirs repeat the least work. Waits get at most half of a
+    /// Inner layers keep their attempts first, as theirs repeat the least work, and what they have no time for goes to
+    /// the outer ones. Waits get at most half of a
     /// layer's time. Nothing is raised, and no layer keeps more than 1,000 attempts.
     ///
     /// # Errors
     ///
     /// If the parallelism alone is above `requests`, or a layer cannot be given so short a time-out.
     pub fn propose(&self, requests: u64, deadline: Duration) -> Result<Self, DoesNotFit> {
-        let mut stack = self.clone();
-        stack.share_out_attempts(requests)?;
-        stack.share_out_time(deadline)?;
-        match stack.duration() {
-            Some(_) => Ok(stack),
+        let (mut wanted, mut best): (Self, Option<Self>) = (self.clone(), None);
+        loop {
+            let mut by_requests = wanted.clone();
+            by_requests.share_out_attempts(requests)?;
+            let mut stack = by_requests.clone();
+            match stack.share_out_time(deadline) {
+                Err(_) if best.is_some() => break,
+                shared => shared?,
+            }
+            // The attempts that the innermost layer had no time for go to those outside it.
+            let cut = (0..stack.layers.len())
+                .rfind(|at| stack.layers[*at].attempts < by_requests.layers[*at].attempts);
+            cut.inspect(|at| wanted.layers[*at].attempts = stack.layers[*at].attempts);
+            best = best.filter(|best| best.requests() >= stack.requests()).or(Some(stack));
+            if cut.is_none() {
+                break;
+            }
+        }
+        match best.filter(|best| best.duration().is_some()) {
+            Some(best) => Ok(best),
             None => Err(DoesNotFit("no layer has a time-out to set".to_owned())),
         }
     }

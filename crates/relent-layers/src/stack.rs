@@ -18,12 +18,13 @@ impl Stack {
         Self { layers: layers.into_iter().collect() }
     }
 
-    /// The most requests that one run of the outermost layer makes. It saturates.
+    /// The most requests that one run of the outermost layer makes. It saturates, as for a layer that retries
+    /// without end.
     pub fn requests(&self) -> u64 {
         (0..self.layers.len()).map(|at| self.fan_out(at)).fold(1, u64::saturating_mul)
     }
 
-    /// The longest that one run takes, or `None` if no layer has a time-out.
+    /// The longest that one run takes, or `None` if no time-out bounds it.
     pub fn duration(&self) -> Option<Duration> {
         self.duration_from(0)
     }
@@ -38,7 +39,11 @@ impl Stack {
     /// The time for the layer `at` this place and all inside it.
     pub(crate) fn duration_from(&self, at: usize) -> Option<Duration> {
         (at..self.layers.len()).rev().fold(None, |inside, at| {
-            let attempt = inside.into_iter().chain(self.layers[at].timeout).min()?;
+            let attempt = inside
+                .into_iter()
+                .chain(self.layers[at].timeout)
+                .min()
+                .filter(|_| !self.layers[at].is_endless())?;
             let attempts = self.own_attempts(at);
             Some(attempt.saturating_mul(attempts).saturating_add(self.waits(at, attempts)))
         })
@@ -64,6 +69,9 @@ impl Stack {
     }
 
     fn fan_out(&self, at: usize) -> u64 {
+        if self.layers[at].is_endless() {
+            return u64::MAX;
+        }
         u64::from(self.own_attempts(at)) * u64::from(self.layers[at].parallelism)
     }
 }
@@ -72,8 +80,17 @@ impl Stack {
 impl fmt::Display for Stack {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.layers.iter().try_for_each(|layer| writeln!(f, "{layer}"))?;
-        write!(f, "worst case: {} requests; time: {}", self.requests(), describe(self.duration()))
+        write!(
+            f,
+            "worst case: {} requests; time: {}",
+            describe_requests(self.requests()),
+            describe(self.duration())
+        )
     }
+}
+
+pub(crate) fn describe_requests(requests: u64) -> String {
+    if requests == u64::MAX { "unbounded".to_owned() } else { requests.to_string() }
 }
 
 pub(crate) fn describe(time: Option<Duration>) -> String {

@@ -19,5 +19,5 @@ pub use relent_sdk::{Audit, AuditError, Finding, Severity, WorstCase};
 ///
 /// If an interceptor of the client ends the call first.
 pub async fn audit(client: &aws_sdk_s3::Client) -> Result<Audit, AuditError> {
-    relent_sdk::audit(|probe| client.delete_objects().customize().interceptor(probe).send()).await
+    relent_sdk::audit(|probe| client.list_buckets().customize().interceptor(probe).send()).await
 }

@@ -56,6 +56,11 @@ pub fn interceptor(call: Call) -> AttemptInterceptor {
 }
 
 impl AttemptInterceptor {
+    #[doc(hidden)]
+    pub fn call(&self) -> Call {
+        self.call.clone()
+    }
+
     /// For a service whose errors name the limit that was hit. If a retry succeeds, the caller never sees them.
     #[doc(hidden)]
     pub fn reading_reasons(self, throttling_reason: fn(&Error) -> Option<String>) -> Self {

@@ -54,6 +54,11 @@ pub enum Fault {
     LoseReply,
     /// The connection breaks, and the request is applied this much later.
     ApplyLate(Duration),
+    /// The simulated Bedrock's stream goes silent, and stays open.
+    StallStream {
+        /// The events that come first, `messageStart` included.
+        after_events: usize,
+    },
 }
 
 impl Fault {

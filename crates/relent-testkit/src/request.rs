@@ -153,6 +153,7 @@ fn rest_operation(path: &str) -> &str {
     match path.split('?').next().and_then(|path| path.rsplit('/').next()).unwrap_or_default() {
         "converse" => "Converse",
         "converse-stream" => "ConverseStream",
+        "invoke" if path.starts_with("model/") => "InvokeModel",
         "Execute" => "ExecuteStatement",
         last => last,
     }

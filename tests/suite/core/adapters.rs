@@ -119,7 +119,7 @@ fn the_conformance_check_names_each_kind_of_faulty_adapter() {
             |results, _| results.map(|it| it.into_iter().rev().collect()),
             "exactly the entries that were stored",
         ),
-        (10, |results, _| results.map_err(|_| BatchError::new(Class::Transient)), "a throttled request"),
+        (10, |results, count| results.or_else(|_| Ok(vec![Ok(()); count])), "a throttled request"),
         (
             10,
             |results, count| {

@@ -133,6 +133,7 @@ async fn trouble_gets_a_prompt_warning_a_few_summaries_and_a_recovery() {
             tokio::time::sleep(ms(200)).await;
         }
         let log = log();
+        producer.close(relent::Deadline::after(secs(1))).await.unwrap();
         let lines: Vec<(u64, &str)> = log
             .lines()
             .map(|line| line.split_once(' ').unwrap())

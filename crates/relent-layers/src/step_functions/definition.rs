@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::fmt;
 
 use super::place::{DefinitionError, Place, Read};
-use super::retry_field::{MAX_COUNT, MAX_DELAY_SECONDS};
+use super::retriers::{Retriers, caught_errors, is_caught};
+use super::source::for_each_definition;
 use super::transitions::states_in_cycles;
+use crate::Layer;
 
-/// Twice what Step Functions takes.
-const MAX_BYTES: usize = 2 << 20;
 /// Integrations that run the user's code, and so the user's SDK client.
 const RUN_CODE: [&str; 11] = [
     "lambda",
@@ -27,6 +27,7 @@ const RUN_CODE: [&str; 11] = [
 /// The tasks of a definition in the Amazon States Language, and what is risky in its retries.
 #[derive(Debug, Clone)]
 pub struct StateMachine {
+    name: Option<String>,
     tasks: Vec<Task>,
     findings: Vec<Finding>,
 }
@@ -37,15 +38,24 @@ pub struct Task {
     path: String,
     around: Around,
     runs_code: bool,
+    own_retries: OwnRetries,
+}
+
+/// The retries of the service that a task hands its work to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum OwnRetries {
+    None,
+    AsyncLambda,
+    Batch { attempts: u32 },
 }
 
 /// What the states round a state do to it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 struct Around {
-    runs: u64,
+    /// From the outermost state to this one.
+    retriers: Vec<Retriers>,
     per_item: bool,
     in_cycle: bool,
-    is_caught: bool,
 }
 
 /// Something risky in a definition.
@@ -57,29 +67,45 @@ pub struct Finding {
 }
 
 impl StateMachine {
-    /// Reads a JSON definition. It checks what bears on retries, and is no full validator.
+    /// Reads a definition in JSON or YAML, or a SAM or CloudFormation template that has exactly one. It checks what bears on
+    /// retries, and is no full validator.
     ///
     /// # Errors
     ///
-    /// With its place, if the definition is malformed, over 2 MiB, or over 128 JSON levels deep.
+    /// With its place, if the text is malformed, over 2 MiB, or over 128 levels deep. YAML's aliases count as expanded.
     pub fn parse(definition: &str) -> Result<Self, DefinitionError> {
-        if definition.len() > MAX_BYTES {
-            return Err(DefinitionError {
-                place: "the definition".to_owned(),
-                problem: "is over 2 MiB".to_owned(),
-            });
-        }
-        let value = serde_json::from_str(definition.trim_start_matches('\u{feff}')).map_err(|error| {
-            let place = format!("line {} column {}", error.line(), error.column());
-            DefinitionError {
-                problem: format!("not JSON: {error}").replace(&format!(" at {place}"), ""),
-                place,
-            }
-        })?;
-        let mut machine = Self { tasks: Vec::new(), findings: Vec::new() };
-        let around = Around { runs: 1, per_item: false, in_cycle: false, is_caught: false };
-        machine.read_states(&Place::root(&value), "", around)?;
+        let [machine] =
+            Self::parse_all(definition)?.try_into().map_err(|all: Vec<Self>| DefinitionError {
+                place: "/Resources".to_owned(),
+                problem: format!("has {} state machines, which StateMachine::parse_all reads", all.len()),
+            })?;
         Ok(machine)
+    }
+
+    /// [`parse`](Self::parse) for a template with any number of definitions.
+    ///
+    /// # Errors
+    ///
+    /// The same, and if a template has none of its own, as when each is in the file that a `DefinitionUri` names.
+    pub fn parse_all(text: &str) -> Result<Vec<Self>, DefinitionError> {
+        let mut machines = Vec::new();
+        for_each_definition(text, |name, definition| {
+            let mut machine = Self { name: name.map(str::to_owned), tasks: Vec::new(), findings: Vec::new() };
+            machine.read_states(definition, "", &Around::default(), &HashSet::new())?;
+            machines.push(machine);
+            Ok(())
+        })?;
+        if machines.is_empty() {
+            let problem =
+                "has no Definition or DefinitionString: read the file that a DefinitionUri names instead";
+            return Err(DefinitionError { place: "/Resources".to_owned(), problem: problem.to_owned() });
+        }
+        Ok(machines)
+    }
+
+    /// Its name in its template, if it came from one.
+    pub fn name(&self) -> Option<&str> {
+        self.name.as_deref()
     }
 
     /// Every Task state, nested ones included.
@@ -92,26 +118,34 @@ impl StateMachine {
         &self.findings
     }
 
-    fn read_states(&mut self, machine: &Place<'_>, parent: &str, outside: Around) -> Read<()> {
+    fn read_states<'a>(
+        &mut self,
+        machine: &Place<'a>,
+        parent: &str,
+        outside: &Around,
+        caught_outside: &HashSet<&'a str>,
+    ) -> Read<()> {
         let states = machine.field("States");
         let cyclic = states_in_cycles(machine)?;
         for name in states.names()? {
             let (state, path) = (states.field(name), format!("{parent}{name}"));
-            let mut around = Around {
-                runs: outside.runs.saturating_mul(self.read_attempts(&state)?),
-                per_item: outside.per_item,
-                in_cycle: outside.in_cycle || cyclic.contains(name),
-                is_caught: outside.is_caught || !state.field("Catch").members()?.is_empty(),
-            };
+            let (retriers, retried) = Retriers::read(&state, &mut self.findings)?;
+            let mut around =
+                Around { in_cycle: outside.in_cycle || cyclic.contains(name), ..outside.clone() };
+            around.retriers.push(retriers);
+            let caught = caught_errors(&state)?;
             let inside = match state.field("Type").text()? {
                 "Task" => {
-                    self.flag(
-                        !around.is_caught,
-                        "no-catch",
-                        &state,
-                        "when its attempts run out, the execution fails",
-                    );
-                    self.tasks.push(Task { path, around, runs_code: runs_code(&state.field("Resource")) });
+                    if !is_caught(&retried, &caught) && !is_caught(&retried, caught_outside) {
+                        self.findings.push(Finding::new(
+                            "no-catch",
+                            &state,
+                            "when its attempts run out, the execution fails",
+                        ));
+                    }
+                    let (runs_code, own_retries) =
+                        (runs_code(&state.field("Resource")), OwnRetries::of(&state));
+                    self.tasks.push(Task { path, around, runs_code, own_retries });
                     continue;
                 }
                 "Parallel" if state.field("Branches").is_present() => state.field("Branches").members()?,
@@ -124,56 +158,12 @@ impl StateMachine {
                 "Choice" | "Fail" | "Pass" | "Succeed" | "Wait" => continue,
                 _ => return Err(state.field("Type").must_be("a type of state")),
             };
-            inside.iter().try_for_each(|machine| self.read_states(machine, &format!("{path} > "), around))?;
+            let caught = &caught | caught_outside;
+            inside
+                .iter()
+                .try_for_each(|machine| self.read_states(machine, &format!("{path} > "), &around, &caught))?;
         }
         Ok(())
-    }
-
-    /// Each retrier counts by itself, so errors that take turns use up all of them.
-    fn read_attempts(&mut self, state: &Place<'_>) -> Read<u64> {
-        let (mut attempts, mut matched) = (1, HashSet::new());
-        for retrier in state.field("Retry").members()? {
-            let errors = retrier.field("ErrorEquals").members()?;
-            let errors: Vec<&str> = errors.iter().map(Place::text).collect::<Read<_>>()?;
-            if errors.is_empty() {
-                return Err(retrier.field("ErrorEquals").must_be("an array of at least one error name"));
-            }
-            let retries = retrier.field("MaxAttempts").whole_number(0..=MAX_COUNT)?.unwrap_or(3);
-            let max_delay = retrier.field("MaxDelaySeconds").whole_number(1..=MAX_DELAY_SECONDS)?;
-            let jitter = retrier.field("JitterStrategy");
-            let has_jitter = match jitter.text() {
-                Ok("FULL") => true,
-                Ok("NONE") => false,
-                _ if jitter.is_present() => return Err(jitter.must_be("FULL or NONE")),
-                _ => false,
-            };
-            // An error goes to the first retrier that names it.
-            let is_shadowed =
-                matched.contains("States.ALL") || errors.iter().all(|error| matched.contains(error));
-            matched.extend(errors.iter().copied());
-            if retries == 0 || is_shadowed {
-                continue;
-            }
-            attempts += retries;
-            self.flag(
-                errors.contains(&"States.ALL"),
-                "states-all",
-                &retrier,
-                "it retries errors that cannot succeed",
-            );
-            self.flag(!has_jitter, "no-jitter", &retrier, "executions that fail together retry together");
-            self.flag(
-                max_delay.is_none(),
-                "no-max-delay",
-                &retrier,
-                "nothing limits the growth of its waits",
-            );
-        }
-        Ok(attempts)
-    }
-
-    fn flag(&mut self, applies: bool, id: &'static str, place: &Place<'_>, message: &'static str) {
-        self.findings.extend(applies.then(|| Finding { id, place: place.pointer.clone(), message }));
     }
 }
 
@@ -185,14 +175,29 @@ impl Task {
 
     /// The most times that it runs, by its own retriers and those of the states round it. It saturates.
     pub fn runs(&self) -> u64 {
-        self.around.runs
+        self.around.retriers.iter().map(|state| state.retries + 1).fold(1, u64::saturating_mul)
     }
 
     /// The most requests, if each run of your code makes one SDK call with `sdk_attempts`. A direct service
     /// integration runs none of your code, and counts once per run. So does one that starts another state machine
-    /// or calls an API: what those do is not in this definition.
+    /// or calls an API: what those do is not in this definition. A Batch job's `RetryStrategy` and the two retries of an
+    /// asynchronous Lambda invocation are counted.
     pub fn requests(&self, sdk_attempts: u32) -> u64 {
-        self.runs().saturating_mul(if self.runs_code { sdk_attempts.max(1).into() } else { 1 })
+        let own = self.own_retries.layer().map_or(1, |layer| layer.attempts);
+        self.runs().saturating_mul(own.into()).saturating_mul(if self.runs_code {
+            sdk_attempts.max(1).into()
+        } else {
+            1
+        })
+    }
+
+    /// Its layers for a [`Stack`](crate::Stack), outermost first: each state round it that retries, the task itself, and a
+    /// Batch job's or an asynchronous invocation's own retries. Add the layers of your code after them.
+    pub fn layers(&self) -> Vec<Layer> {
+        let states = self.around.retriers.iter().enumerate();
+        let states =
+            states.filter(|(depth, state)| state.retries > 0 || depth + 1 == self.around.retriers.len());
+        states.map(|(_, state)| state.layer()).chain(self.own_retries.layer()).collect()
     }
 
     /// Whether it is inside a Map, so that the figures are for each item.
@@ -206,7 +211,41 @@ impl Task {
     }
 }
 
+impl OwnRetries {
+    fn of(state: &Place<'_>) -> Self {
+        let resource = state.field("Resource").text().unwrap_or_default();
+        let given = |name: &str| {
+            ["Parameters", "Arguments"]
+                .map(|input| state.field(input).field(name))
+                .into_iter()
+                .find(Place::is_present)
+        };
+        let attempts = given("RetryStrategy").and_then(|strategy| strategy.field("Attempts").value.as_u64());
+        match attempts.and_then(|attempts| attempts.try_into().ok()) {
+            Some(attempts) if resource.contains("batch:submitJob") => Self::Batch { attempts },
+            _ if resource.contains("lambda:invoke")
+                && given("InvocationType").is_some_and(|it| it.text() == Ok("Event")) =>
+            {
+                Self::AsyncLambda
+            }
+            _ => Self::None,
+        }
+    }
+
+    fn layer(self) -> Option<Layer> {
+        match self {
+            Self::None => None,
+            Self::AsyncLambda => Some(Layer::lambda_async()),
+            Self::Batch { attempts } => Some(Layer::batch_job().attempts(attempts)),
+        }
+    }
+}
+
 impl Finding {
+    pub(super) fn new(id: &'static str, place: &Place<'_>, message: &'static str) -> Self {
+        Self { id, place: place.pointer.clone(), message }
+    }
+
     /// A name that stays the same between releases: `states-all`, `no-jitter`, `no-max-delay` or `no-catch`.
     pub fn id(&self) -> &'static str {
         self.id

@@ -2,7 +2,9 @@
 
 mod definition;
 mod place;
+mod retriers;
 mod retry_field;
+mod source;
 mod transitions;
 
 pub use definition::{Finding, StateMachine, Task};

@@ -13,7 +13,7 @@ pub struct DefinitionError {
 }
 
 impl DefinitionError {
-    /// A JSON pointer, such as `/States/Save/Retry/0`, or a line and column where the text is not JSON.
+    /// A JSON pointer, such as `/States/Save/Retry/0`, or a line and column where the text is not JSON or YAML.
     pub fn place(&self) -> &str {
         &self.place
     }
@@ -23,7 +23,7 @@ pub(super) type Read<T> = Result<T, DefinitionError>;
 
 /// An absent field is `null`.
 pub(super) struct Place<'a> {
-    value: &'a Value,
+    pub(super) value: &'a Value,
     pub(super) pointer: String,
 }
 

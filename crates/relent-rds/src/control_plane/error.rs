@@ -29,6 +29,20 @@ pub enum ApiErrorKind {
     Permanent,
 }
 
+impl ApiErrorKind {
+    /// Whether an operation that has been applied gets this answer when it is sent again.
+    pub(super) fn can_follow(self, operation: &str) -> bool {
+        match self {
+            Self::AlreadyExists => true,
+            Self::NotFound => {
+                ["Delete", "Remove", "Revoke", "Deregister"].iter().any(|verb| operation.starts_with(verb))
+            }
+            Self::Busy => !operation.starts_with("Describe") && !operation.starts_with("List"),
+            _ => false,
+        }
+    }
+}
+
 /// Classifies the error of any aws-sdk-rds operation.
 pub fn classify<E: ProvideErrorMetadata + ProvideErrorKind>(error: &SdkError<E>) -> ApiErrorKind {
     let code = error.code().unwrap_or_default();
@@ -51,6 +65,7 @@ pub fn classify<E: ProvideErrorMetadata + ProvideErrorKind>(error: &SdkError<E>)
 #[derive(Debug)]
 pub struct ApiError<E> {
     kind: Option<ApiErrorKind>,
+    may_be_ours: bool,
     error: RetryError<SdkError<E>>,
 }
 
@@ -75,9 +90,10 @@ impl<E> ApiError<E> {
         self.error.may_have_applied()
     }
 
-    /// Whether the resource that already exists may have been made by an earlier attempt, whose reply was lost.
+    /// Whether an earlier attempt, whose reply was lost, may be the reason for this error: the resource already exists, is
+    /// already gone, or is busy with what was asked. Wait for the state that you wanted, to find out.
     pub fn may_be_ours(&self) -> bool {
-        self.kind == Some(ApiErrorKind::AlreadyExists) && self.may_have_applied()
+        self.may_be_ours
     }
 
     /// The latest error.
@@ -90,19 +106,26 @@ impl<E> ApiError<E> {
         self.error.into_last_error()
     }
 
-    pub(super) fn new(error: RetryError<SdkError<E>>) -> Self
+    pub(super) fn new(error: RetryError<SdkError<E>>, may_be_ours: impl Fn(ApiErrorKind) -> bool) -> Self
     where
         E: ProvideErrorMetadata + ProvideErrorKind,
     {
-        Self { kind: error.last_error().map(classify), error }
+        let kind = error.last_error().map(classify);
+        Self { kind, may_be_ours: kind.is_some_and(may_be_ours), error }
     }
 }
 
 impl<E> fmt::Display for ApiError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
-            _ if self.may_be_ours() => {
+            Some(ApiErrorKind::AlreadyExists) if self.may_be_ours => {
                 f.write_str("it already exists, and an attempt whose reply was lost may have made it")
+            }
+            Some(ApiErrorKind::NotFound) if self.may_be_ours => {
+                f.write_str("it is not found, and an attempt whose reply was lost may have deleted it")
+            }
+            _ if self.may_be_ours => {
+                f.write_str("it is busy, and an attempt whose reply was lost may be the reason")
             }
             Some(kind) => write!(f, "a call to the RDS API {} ({kind:?})", self.error),
             None => write!(f, "a call to the RDS API {}", self.error),

@@ -3,17 +3,19 @@
 mod error;
 mod wait;
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use aws_sdk_rds::Client;
 use aws_sdk_rds::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_types::retry::ProvideErrorKind;
 use futures_util::{Stream, stream};
+use relent::internal::{Call, lock};
 use relent::{Class, Policy, Retry, Verdict};
 pub use relent_sdk::{AttemptInterceptor, Audit, AuditError, Finding, Severity, WorstCase};
 
 pub use self::error::{ApiError, ApiErrorKind, classify};
-pub use self::wait::WaitError;
+pub use self::wait::{Progress, WaitError};
 
 relent_sdk::service_audit!(Client, describe_db_instances);
 
@@ -42,19 +44,35 @@ impl ControlPlane {
     /// # Errors
     ///
     /// The last error, its kind, and why it was not retried.
-    pub async fn run<T, E, F>(&self, operation: impl FnMut(AttemptInterceptor) -> F) -> Result<T, ApiError<E>>
+    pub async fn run<T, E, F>(
+        &self,
+        mut operation: impl FnMut(AttemptInterceptor) -> F,
+    ) -> Result<T, ApiError<E>>
     where
         E: ProvideErrorMetadata + ProvideErrorKind,
         F: Future<Output = Result<T, SdkError<E>>>,
     {
+        let calls: Mutex<Vec<Call>> = Mutex::default();
+        let may_be_ours = |kind: ApiErrorKind| {
+            lock(&calls)
+                .iter()
+                .any(|call| call.doubts() > 0 && kind.can_follow(&call.operation().unwrap_or_default()))
+        };
         let verdict = |error: &SdkError<E>| match classify(error) {
+            kind if may_be_ours(kind) => Verdict::from(Class::Permanent),
             ApiErrorKind::Throttled | ApiErrorKind::Transient => relent_sdk::classify(error),
             ApiErrorKind::Busy | ApiErrorKind::Capacity if self.waits_out_busy => {
                 Verdict::from(Class::Transient)
             }
             _ => Verdict::from(Class::Permanent),
         };
-        relent_sdk::retry_with(&self.retry, verdict, operation).await.map_err(ApiError::new)
+        let operation = |counter: AttemptInterceptor| {
+            lock(&calls).push(counter.call());
+            operation(counter)
+        };
+        relent_sdk::retry_with(&self.retry, verdict, operation)
+            .await
+            .map_err(|error| ApiError::new(error, may_be_ours))
     }
 
     /// Pages through a listing. `page` asks for the page at a marker, and `next_marker` reads the next one.

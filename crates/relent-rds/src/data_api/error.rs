@@ -9,7 +9,7 @@ use aws_sdk_rdsdata::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_types::retry::ProvideErrorKind;
 use relent::{Class, Verdict};
 
-use crate::sql::classify::rules_out_commit;
+use crate::sql::classify::{rules_out_commit, rules_out_statement};
 use crate::sql::{self, SqlErrorKind};
 
 /// Resuming takes about 15 s, which quick retries would use all their attempts on.
@@ -66,6 +66,8 @@ pub struct DataApiError {
     sqlstate: Option<String>,
     /// Whether the same request may be sent again.
     pub(super) verdict: Verdict,
+    /// As the answer to a lone statement, it shows that nothing was committed.
+    pub(super) rules_out_statement: bool,
     source: Option<Arc<dyn Error + Send + Sync>>,
 }
 
@@ -97,7 +99,10 @@ impl DataApiError {
             DataApiErrorKind::NoResult => Class::MayHaveApplied.into(),
             _ => relent_sdk::classify(&error),
         };
-        Self { kind, sqlstate, verdict, source: Some(Arc::new(error)) }
+        let rules_out_statement = sql_codes(&error).is_some_and(|(state, vendor)| {
+            rules_out_statement(sql::classify(Some(state), vendor), state, vendor)
+        });
+        Self { kind, sqlstate, verdict, rules_out_statement, source: Some(Arc::new(error)) }
     }
 
     pub(super) fn unanswered() -> Self {
@@ -105,6 +110,7 @@ impl DataApiError {
             kind: DataApiErrorKind::Transient,
             sqlstate: None,
             verdict: Class::MayHaveApplied.into(),
+            rules_out_statement: false,
             source: None,
         }
     }

@@ -4,13 +4,12 @@ mod error;
 mod transaction;
 
 use std::fmt;
-use std::marker::PhantomData;
 
 use aws_sdk_rdsdata::Client;
 use aws_sdk_rdsdata::operation::execute_statement::ExecuteStatementOutput;
 use aws_sdk_rdsdata::operation::execute_statement::builders::ExecuteStatementFluentBuilder;
 use relent::internal::{Attempts, Call, Failed};
-use relent::{Cause, Retry};
+use relent::{Cause, Class, Retry};
 use relent_sdk::internal::interceptor;
 pub use relent_sdk::{Audit, AuditError, Finding, Severity, WorstCase};
 
@@ -26,7 +25,7 @@ relent_sdk::service_audit!(Client, execute_statement, slow_calls: 50);
 pub struct DataApi<E = DataApiError> {
     target: Target,
     retry: Retry,
-    error: PhantomData<fn() -> E>,
+    replays: fn(&E) -> bool,
 }
 
 #[derive(Clone)]
@@ -42,12 +41,12 @@ impl DataApi {
     pub fn new(client: &Client, cluster_arn: impl Into<String>, secret_arn: impl Into<String>) -> Self {
         let (cluster_arn, secret_arn) = (cluster_arn.into(), secret_arn.into());
         let target = Target { client: client.clone(), cluster_arn, secret_arn, database: None };
-        Self { target, retry: Retry::new(), error: PhantomData }
+        Self { target, retry: Retry::new(), replays: |_| false }
     }
 
     /// Lets closures fail with your own error type.
     pub fn error_type<E>(self) -> DataApi<E> {
-        DataApi { target: self.target, retry: self.retry, error: PhantomData }
+        DataApi { target: self.target, retry: self.retry, replays: |_| false }
     }
 }
 
@@ -86,7 +85,8 @@ impl<E: From<DataApiError>> DataApi<E> {
                 ) {
                     call.forbid_retry(Cause::Rejected);
                 }
-                Err(Failed::new(error.verdict, error))
+                let is_refusal = error.rules_out_statement && error.verdict.class() == Class::MayHaveApplied;
+                Err(Failed::new(if is_refusal { Class::Permanent.into() } else { error.verdict }, error))
             }
         };
         Attempts::new(&self.retry).run(attempt).await.map_err(SqlError::new)
@@ -107,8 +107,19 @@ impl<E: From<DataApiError>> DataApi<E> {
     where
         F: AsyncFnOnce(&mut Transaction) -> Result<T, E> + Clone,
     {
-        let attempt = move |call: Call| Transaction::new(self.target.clone(), call).attempt(work.clone());
-        Attempts::new(&self.retry).run(attempt).await.map_err(SqlError::new)
+        let attempt =
+            move |call: Call| Transaction::new(self.target.clone(), call).attempt(work.clone(), self.replays);
+        Attempts::new(&self.retry)
+            .named("DataApiTransaction", Some(&self.target.cluster_arn))
+            .run(attempt)
+            .await
+            .map_err(SqlError::new)
+    }
+
+    /// Also replays a transaction after an error for which `replays` is true: one of your own, or one with a certain
+    /// [SQLSTATE](DataApiError::sqlstate). Set it after `error_type`.
+    pub fn replay_if(self, replays: fn(&E) -> bool) -> Self {
+        Self { replays, ..self }
     }
 
     /// Names the database.
@@ -127,7 +138,7 @@ impl<E: From<DataApiError>> DataApi<E> {
 
 impl<E> Clone for DataApi<E> {
     fn clone(&self) -> Self {
-        Self { target: self.target.clone(), retry: self.retry.clone(), error: PhantomData }
+        Self { target: self.target.clone(), retry: self.retry.clone(), replays: self.replays }
     }
 }
 

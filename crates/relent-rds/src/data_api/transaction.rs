@@ -48,7 +48,7 @@ impl Transaction {
         Self { target, call, id: None, failure: None }
     }
 
-    pub(super) async fn attempt<T, E, F>(mut self, work: F) -> Result<T, Failed<E>>
+    pub(super) async fn attempt<T, E, F>(mut self, work: F, replays: fn(&E) -> bool) -> Result<T, Failed<E>>
     where
         E: From<DataApiError>,
         F: AsyncFnOnce(&mut Self) -> Result<T, E>,
@@ -62,14 +62,15 @@ impl Transaction {
             // On a task, so that a deadline now cannot leave the locks held.
             let _ = tokio::spawn(rollback).await;
         }
+        let unless_marked = if replays(&error) { Class::Transient } else { Class::Permanent };
         let Some((failure, cause)) = self.failure.take() else {
-            return Err(Failed::new(Class::Permanent, error));
+            return Err(Failed::new(unless_marked, error));
         };
         let class = match failure.kind() {
             _ if self.call.doubts() > 0 => Class::MayHaveApplied,
             DataApiErrorKind::Sql(SqlErrorKind::Permanent)
             | DataApiErrorKind::NoResult
-            | DataApiErrorKind::Permanent => Class::Permanent,
+            | DataApiErrorKind::Permanent => unless_marked,
             _ => Class::Transient,
         };
         self.call.end(Some(class), None);

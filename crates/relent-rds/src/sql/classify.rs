@@ -26,16 +26,17 @@ pub enum SqlErrorKind {
 /// ```
 pub fn classify(sqlstate: Option<&str>, vendor: Option<u32>) -> SqlErrorKind {
     match (vendor.unwrap_or(0), sqlstate.unwrap_or_default()) {
-        // Record changed, lock wait time-out, deadlock, group replication's conflict, NOWAIT.
-        (1020 | 1205 | 1213 | 3101 | 3572, _) | (_, "40001" | "40P01" | "55P03") => SqlErrorKind::Conflict,
-        (1040 | 1203 | 1226, _) | (_, "53300") => SqlErrorKind::TooManyConnections,
+        // Record changed, lock wait time-out, deadlock, table changed, group replication's conflict, NOWAIT.
+        (1020 | 1205 | 1213 | 1412 | 3101 | 3572, _) | (_, "40001" | "40P01" | "55P03") => {
+            SqlErrorKind::Conflict
+        }
+        // 9501 is RDS Proxy's, when it has no connection to give.
+        (1040 | 1203 | 1226 | 9501, _) | (_, "53300") => SqlErrorKind::TooManyConnections,
         (1290 | 1792 | 1836, _) | (_, "25006") => SqlErrorKind::ReadOnly,
         // In the connection class, but the client's fault: handshake, command, packet size, protocol.
         (1043 | 1047 | 1153 | 1251, _) | (_, "08P01") => SqlErrorKind::Permanent,
-        // Shutdown, a failure inside COMMIT, KILL, the client library's own, and idleness.
-        (1053 | 1180 | 1317 | 1927 | 3169 | 2002 | 2003 | 2006 | 2013 | 4031, _) => {
-            SqlErrorKind::Disconnected
-        }
+        // Shutdown, a failure inside COMMIT, KILL CONNECTION, the client library's own, and idleness.
+        (1053 | 1180 | 1927 | 3169 | 2002 | 2003 | 2006 | 2013 | 4031, _) => SqlErrorKind::Disconnected,
         (_, "25P03" | "40003" | "57P01" | "57P02" | "57P03" | "57P05") => SqlErrorKind::Disconnected,
         (_, state) if state.starts_with("08") => SqlErrorKind::Disconnected,
         _ => SqlErrorKind::Permanent,
@@ -54,4 +55,15 @@ pub(crate) fn rules_out_commit(kind: SqlErrorKind, sqlstate: Option<&str>) -> bo
         }
         _ => true,
     }
+}
+
+/// The same for a statement that commits by itself. Most of its errors come before that, so only a few leave doubt.
+#[cfg(feature = "data-api")]
+pub(crate) fn rules_out_statement(kind: SqlErrorKind, sqlstate: &str, vendor: Option<u32>) -> bool {
+    let is_internal = match sqlstate {
+        // MySQL's catch-all. A storage engine, an unknown error, a rollback, the binary log, a commit hook.
+        "HY000" => vendor.is_none_or(|number| matches!(number, 1026 | 1030 | 1105 | 1181 | 1598 | 3100)),
+        _ => ["53", "58", "XX"].iter().any(|class| sqlstate.starts_with(class)),
+    };
+    rules_out_commit(kind, Some(sqlstate)) || kind == SqlErrorKind::Permanent && !is_internal
 }

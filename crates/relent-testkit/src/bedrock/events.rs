@@ -16,7 +16,7 @@ use crate::Fault;
 use crate::reply::Reply;
 
 pub(super) fn streamed(
-    Generation { words, tool_use, stop_reason, usage }: Generation,
+    Generation { words, tool_use, stop_reason, usage, .. }: Generation,
     fault: &Fault,
 ) -> Reply {
     let delta = |block: u32, delta: Value| {
@@ -42,7 +42,12 @@ pub(super) fn streamed(
         frames
             .extend(exception.iter().map(|name| frame("exception", name, json!({ "message": "injected" }))));
     }
-    let body = stream::iter(frames).then(|frame| async {
+    let mut stall = None;
+    if let Fault::StallStream { after_events } = fault {
+        frames.truncate(*after_events);
+        stall = Some(stream::pending());
+    }
+    let body = stream::iter(frames).chain(stream::iter(stall).flatten()).then(|frame| async {
         tokio::time::sleep(TIME_PER_TOKEN).await;
         Ok::<_, Infallible>(Frame::data(frame))
     });

@@ -85,9 +85,9 @@ impl Health {
         };
         let (seconds, cause) = ((now - began).as_secs(), sighting.cause);
         let what = match (sighting.trouble, was_logged) {
-            (Trouble::Failures, false) => format!("has begun to fail entries: {cause}"),
+            (Trouble::Failures, false) => format!("has begun to give up entries, such as {cause}"),
             (Trouble::Failures, true) => {
-                format!("has failed {entries} entries in {seconds} s, the latest: {cause}")
+                format!("has given up {entries} entries in {seconds} s, lately {cause}")
             }
             (Trouble::Outage, false) => format!("is pausing, because its requests fail ({cause})"),
             (Trouble::Outage, true) => format!("has got no request through for {seconds} s ({cause})"),

@@ -17,17 +17,22 @@ impl<T, I: sealed::Sealed<T>> StreamItem<T> for I {}
 /// A stream's `Err` item that is this, or has it among its [sources](Error::source), always stops the run. It does not
 /// go to [`dead_letter_input_errors`](super::Writer::dead_letter_input_errors), and the checkpoint stays before it.
 #[derive(Debug, thiserror::Error)]
-#[error("the source of the entries failed")]
-pub struct SourceFailed(#[source] BoxError);
+#[error("no more entries can be read")]
+pub struct SourceFailed(#[source] Marker);
+
+/// What is looked for lies one level down, because boxing an `anyhow::Error` hides the type of its outermost error.
+#[derive(Debug, thiserror::Error)]
+#[error("their source failed")]
+struct Marker(#[source] BoxError);
 
 impl SourceFailed {
     /// Wraps the source's own error.
     pub fn new(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self(error.into())
+        Self(Marker(error.into()))
     }
 
     pub(crate) fn is_cause_of(error: &(dyn Error + 'static)) -> bool {
-        std::iter::successors(Some(error), |error| (*error).source()).any(<dyn Error>::is::<Self>)
+        std::iter::successors(Some(error), |error| (*error).source()).any(<dyn Error>::is::<Marker>)
     }
 }
 

@@ -225,7 +225,7 @@ impl Attempts {
 
     pub fn error<E>(&self, cause: Cause, last: Option<E>) -> RetryError<E> {
         let may_have_applied = self.doubt || self.in_progress;
-        self.count("relent_call_failures_total", 1);
+        self.count_failure();
         RetryError {
             cause,
             attempts: self.used,
@@ -233,6 +233,10 @@ impl Attempts {
             code: self.code.as_deref().map(Box::from),
             last: last.map(Box::new),
         }
+    }
+
+    pub fn count_failure(&self) {
+        self.count("relent_call_failures_total", 1);
     }
 
     fn record(&mut self, failure: Option<Class>) {

@@ -108,6 +108,11 @@ impl Call {
         limit.filter(|limit| *limit < AS_GOOD_AS_NEVER)
     }
 
+    /// The same for each wait on a reply that is streamed.
+    pub fn idle_limit(&self, clients: Option<Duration>, default: Duration) -> Duration {
+        clients.into_iter().chain(self.0.retry.policy.attempt_timeout()).min().unwrap_or(default)
+    }
+
     /// A transmission leaves. Until [`end`](Self::end) it is in doubt.
     pub fn begin(&self) {
         let mut record = lock(&self.0.record);
@@ -197,6 +202,10 @@ impl Call {
     /// Only a single call needs it, as a batch's adapter names its own.
     pub fn note_operation(&self, name: &str) {
         lock(&self.0.record).operation = (self.0.kind == CallKind::Single).then(|| name.to_owned());
+    }
+
+    pub fn operation(&self) -> Option<String> {
+        lock(&self.0.record).operation.clone()
     }
 
     pub fn note_code(&self, code: String) {

@@ -90,7 +90,7 @@ impl Outages {
     pub(super) fn has_failed_for(&self, time: Duration) -> bool {
         self.current
             .as_ref()
-            .is_some_and(|outage| outage.rounds > 1 && outage.round_began - outage.began >= time)
+            .is_some_and(|outage| outage.transmissions > 1 && outage.round_began - outage.began >= time)
     }
 
     /// When it began, and its latest error.
