@@ -22,3 +22,8 @@ services:
     ports: ["127.0.0.1:3306:3306"]
     environment:
       MYSQL_ALLOW_EMPTY_PASSWORD: "yes"
+  mariadb:
+    image: mariadb:10.11
+    ports: ["127.0.0.1:3307:3306"]
+    environment:
+      MARIADB_ALLOW_EMPTY_ROOT_PASSWORD: "yes"

@@ -1,4 +1,6 @@
 mod calls;
+mod estimates;
+mod invoke;
 mod quota;
 mod streams;
 

@@ -94,3 +94,25 @@ async fn a_dropped_call_frees_its_place() {
     }
     ask(&caller.deadline(Deadline::after(secs(1))), 1).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_minute_that_another_process_used_up_is_waited_out() {
+    for throttled_for in [45, 60] {
+        let (service, model) = simulated(Faults::during(secs(0)..secs(throttled_for), Fault::Throttle));
+        let caller = Caller::new(model);
+        assert_eq!(try_join_all((0..200).map(|_| ask(&caller, 10))).await.unwrap().len(), 200);
+        assert!(service.wire().requests("*").len() <= 200 * 8);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_call_is_answered_under_fixed_windows_and_weighted_output() {
+    let (service, caller) = simulated(Faults::none());
+    service.set_token_windows(super::MODEL, 3_000);
+    service.set_output_weight(super::MODEL, 5);
+    let quota = Quota::builder().tokens_per_minute(3_000).output_weight(5).build().unwrap();
+    let (caller, began) = (Caller::new(caller.quota(quota)), Instant::now());
+    try_join_all((0..400).map(|_| ask(&caller, 10))).await.unwrap();
+    // 400 calls of 10 + 3 × 5 tokens need four windows. Unweighted they would need two.
+    assert!((180..300).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+}

@@ -127,3 +127,37 @@ async fn a_signal_before_the_first_byte_ends_the_stream() {
     let ((seen, end), ()) = tokio::join!(consume(caller([]).cancel_on(signal.clone())), cancel);
     assert_eq!((seen.as_str(), end.unwrap_err().cause()), ("", Cause::Cancelled));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stalled_stream_ends_at_the_idle_limit_or_the_clients_time_out() {
+    use aws_config::timeout::TimeoutConfig;
+    let limits = [
+        (TimeoutConfig::builder(), 300),
+        (TimeoutConfig::builder().operation_attempt_timeout(secs(7)), 7),
+        (TimeoutConfig::builder().read_timeout(secs(9)), 9),
+    ];
+    for (timeouts, expected) in limits {
+        let (service, _) = simulated(Faults::script([Fault::StallStream { after_events: 3 }]));
+        let config = service.wire().sdk_config().into_builder().timeout_config(timeouts.build()).build();
+        let model = relent_bedrock::Model::new(&aws_sdk_bedrockruntime::Client::new(&config), super::MODEL);
+        let quota = relent_bedrock::Quota::builder().max_in_flight(1).build().unwrap();
+        let (caller, began) = (Caller::new(model.quota(quota)), tokio::time::Instant::now());
+        let (seen, end) = consume(caller.clone()).await;
+        assert_eq!((&*seen, end.is_err(), began.elapsed().as_secs()), ("<one two ", true, expected));
+        assert_eq!(consume(caller).await.0, WHOLE);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_is_dropped_at_message_stop_is_charged_what_it_used() {
+    let quota = relent_bedrock::Quota::builder().tokens_per_minute(6_000).build().unwrap();
+    let (caller, began) =
+        (Caller::new(simulated(Faults::none()).1.quota(quota)), tokio::time::Instant::now());
+    for _ in 0..20 {
+        let stream = caller
+            .converse_stream(|request| request.messages(message(10)).inference_config(max_tokens(4_000)));
+        let is_stop = |event| matches!(event, Ok(Event::Output(ConverseStreamOutput::MessageStop(_))));
+        assert!(stream.any(|event| std::future::ready(is_stop(event))).await);
+    }
+    assert!(began.elapsed() < secs(8), "{:?}", began.elapsed());
+}

@@ -136,3 +136,17 @@ fn bedrock_stream_shows_a_recovery() {
     let expected = ["callers that [the stream broke", "coming back together.", "after 2 attempts"];
     assert_prints(&mut example("bedrock_stream", &scratch()), true, &expected);
 }
+
+#[test]
+fn with_check_a_finding_fails_the_command() {
+    let folder = scratch();
+    std::fs::write(folder.join("clean.yaml"), "StartAt: A\nStates:\n  A: { Type: Succeed }\n").unwrap();
+    assert_prints(example("layers", &folder).args(["clean.yaml", "--check"]), true, &["runs"]);
+    let orders = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/orders.asl.json");
+    assert_prints(example("layers", &folder).args([orders, "--check"]), false, &["findings"]);
+    assert_prints(
+        example("audit", &folder).env("AWS_MAX_ATTEMPTS", "1").arg("--check"),
+        false,
+        &["findings"],
+    );
+}

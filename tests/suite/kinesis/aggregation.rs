@@ -213,7 +213,7 @@ async fn awss_library_reads_what_we_wrote_and_we_read_what_it_wrote() {
     let ours = expected.iter().map(|(key, data)| record(key, data.clone()));
     assert!(Writer::new(&client, &stream).aggregate(true).put_all(ours).await.unwrap().throttled() > 0);
     let stored = read_all(&client, &stream).await;
-    assert!(stored.len() < 100);
+    assert!(stored.len() < 100, "{}", stored.len());
     let as_event = |it: &aws_sdk_kinesis::types::Record| {
         json!({ "kinesis": {
             "partitionKey": it.partition_key(), "data": base64::encode(it.data()), "sequenceNumber": it.sequence_number(),

@@ -1,2 +1,3 @@
 mod stack;
 mod step_functions;
+mod templates;

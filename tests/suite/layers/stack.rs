@@ -107,3 +107,31 @@ fn every_proposal_fits() {
     }
     assert!(fitted > 1_400, "{fitted}");
 }
+
+#[test]
+fn an_event_source_mapping_is_endless_until_it_is_given_a_limit() {
+    for mapping in [Layer::lambda_stream_mapping(), Layer::lambda_queue_mapping()] {
+        let stack = |mapping: Layer| {
+            Stack::new([mapping, Layer::lambda().timeout(secs(60)), Layer::sdk(3).timeout(secs(1))])
+        };
+        let endless = stack(mapping.clone());
+        assert_eq!(
+            (endless.requests(), endless.duration(), ids(&endless, &Limits::new())),
+            (u64::MAX, None, vec!["endless"])
+        );
+        let limited = stack(mapping.retries(2));
+        assert_eq!((limited.requests(), ids(&limited, &Limits::new())), (9, vec![]));
+        assert!(ids(&endless.propose(12, secs(600)).unwrap(), &Limits::new().requests(12)).is_empty());
+    }
+}
+
+#[test]
+fn a_proposal_uses_what_it_was_allowed() {
+    let stack = Stack::new([Layer::step_functions(), Layer::lambda(), Layer::own_loop(5), Layer::sdk(3)]);
+    let proposal = stack.propose(12, secs(60)).unwrap();
+    assert!(
+        (9..=12).contains(&proposal.requests()) && proposal.duration().unwrap() <= secs(60),
+        "{proposal}"
+    );
+    assert!(!proposal.to_string().contains("MaxAttempts = 0"), "{proposal}");
+}

@@ -175,3 +175,56 @@ fn only_integrations_that_run_code_multiply_by_the_sdks_attempts() {
         );
     }
 }
+
+fn machine_of(state: Value) -> StateMachine {
+    StateMachine::parse(&json!({ "StartAt": "S", "States": { "S": state } }).to_string()).unwrap()
+}
+
+fn finds(machine: &StateMachine, id: &str) -> bool {
+    machine.findings().iter().any(|finding| finding.id() == id)
+}
+
+#[test]
+fn task_failed_is_a_catch_all_that_shadows_all_later_retriers_but_one_for_time_outs() {
+    for (later, runs) in [("Lambda.ServiceException", 4), ("States.Timeout", 9), ("States.ALL", 9)] {
+        let retry =
+            json!([{ "ErrorEquals": ["States.TaskFailed"] }, { "ErrorEquals": [later], "MaxAttempts": 5 }]);
+        let machine = StateMachine::parse(&one_task(retry)).unwrap();
+        assert_eq!((machine.tasks()[0].runs(), machine.findings()[0].id()), (runs, "states-all"), "{later}");
+    }
+}
+
+#[test]
+fn only_a_catcher_of_a_retried_error_or_a_tolerant_map_counts_as_a_catch() {
+    let task = |catch: Value| json!({ "Type": "Task", "Resource": "r", "End": true, "Retry": [{ "ErrorEquals": ["Busy"] }], "Catch": catch });
+    for (caught, is_flagged) in
+        [("Other", true), ("States.Timeout", true), ("Busy", false), ("States.TaskFailed", false)]
+    {
+        let machine = machine_of(task(json!([{ "ErrorEquals": [caught], "Next": "S" }])));
+        assert_eq!(finds(&machine, "no-catch"), is_flagged, "{caught}");
+    }
+    for (tolerated, is_flagged) in [(0, true), (5, false)] {
+        let inside = json!({ "StartAt": "T", "States": { "T": task(json!([])) } });
+        let map = json!({ "Type": "Map", "End": true, "ToleratedFailurePercentage": tolerated, "ItemProcessor": inside });
+        assert_eq!(finds(&machine_of(map), "no-catch"), is_flagged);
+    }
+}
+
+#[test]
+fn the_retries_of_batch_and_of_an_asynchronous_invocation_count_also_in_a_stack() {
+    for (resource, input, requests) in [
+        ("batch:submitJob.sync", json!({ "RetryStrategy": { "Attempts": 5 } }), 4 * 5 * 3),
+        ("lambda:invoke", json!({ "InvocationType": "Event" }), 4 * 3 * 3),
+        ("lambda:invoke", json!({}), 4 * 3),
+    ] {
+        for field in ["Parameters", "Arguments"] {
+            let machine =
+                machine_of(json!({ "Type": "Task", "Resource": format!("arn:aws:states:::{resource}"),
+                field: input, "End": true, "Retry": [{ "ErrorEquals": ["E"] }] }));
+            let task = &machine.tasks()[0];
+            let stack =
+                relent_layers::Stack::new(task.layers().into_iter().chain([relent_layers::Layer::sdk(3)]));
+            assert_eq!((task.requests(3), stack.requests()), (requests, requests));
+        }
+    }
+}

@@ -2,7 +2,7 @@ use aws_config::retry::RetryConfig;
 use aws_sdk_rds::Client;
 use futures_util::TryStreamExt;
 use relent::Cause;
-use relent_rds::control_plane::{ApiErrorKind, ControlPlane, WaitError};
+use relent_rds::control_plane::{ApiErrorKind, ControlPlane, Progress, WaitError};
 use relent_testkit::{Fault, Faults, Wire};
 use tokio::time::Instant;
 
@@ -173,4 +173,97 @@ async fn a_throttle_repeats_one_page_and_not_the_listing() {
     let from_the_start: Vec<_> =
         wire.requests(DESCRIBE).iter().map(|request| request.body()["Marker"].is_null()).collect();
     assert_eq!(from_the_start, [vec![true], vec![false; 7]].concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn busy_or_gone_after_a_lost_reply_says_at_once_that_it_may_be_ours() {
+    let gone = || Fault::Error(404, "DBInstanceNotFound".into());
+    for (first, answer, deletes, may_be_ours) in [
+        (Fault::LoseReply, Fault::code("InvalidDBInstanceState"), false, true),
+        (Fault::LoseReply, Fault::code("InvalidDBInstanceState"), true, true),
+        (Fault::LoseReply, gone(), true, true),
+        (Fault::LoseReply, gone(), false, false),
+        (Fault::Throttle, gone(), true, false),
+    ] {
+        let (wire, client) = scripted(Faults::script([first]).or(Faults::always(answer)));
+        let rds = ControlPlane::new(&client).wait_out_busy(true);
+        let said = if deletes {
+            let delete = client.delete_db_instance().db_instance_identifier("db");
+            rds.run(|counter| delete.clone().customize().interceptor(counter).send())
+                .await
+                .unwrap_err()
+                .may_be_ours()
+        } else {
+            let start = client.start_db_instance().db_instance_identifier("db");
+            rds.run(|counter| start.clone().customize().interceptor(counter).send())
+                .await
+                .unwrap_err()
+                .may_be_ours()
+        };
+        assert_eq!((said, wire.requests("*").len()), (may_be_ours, 2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_status_that_needs_a_person_ends_a_wait() {
+    for word in
+        ["storage-full", "incompatible-network", "inaccessible-encryption-credentials-recoverable", "stopped"]
+    {
+        let rds = ControlPlane::new(&scripted(Faults::always(status(word))).1);
+        let error = rds.wait_for_instance("db", secs(3_600)).await.unwrap_err();
+        assert!(matches!(&error, WaitError::Terminal(status) if status == word), "{error:?}");
+    }
+    let starting = scripted(Faults::script(["stopped", "starting", "available"].map(status))).1;
+    ControlPlane::new(&starting).wait_for_instance("db", secs(3_600)).await.unwrap();
+    let never_deleted = ControlPlane::new(&scripted(Faults::always(status("available"))).1);
+    assert!(matches!(
+        never_deleted.wait_for_instance_deletion("db", secs(3_600)).await,
+        Err(WaitError::Terminal(_))
+    ));
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_condition_can_be_waited_for() {
+    let (wire, client) = scripted(Faults::script([status("stopping"), Fault::Throttle, status("stopped")]));
+    let poll = |counter| client.describe_db_instances().customize().interceptor(counter).send();
+    let is_stopped = |reply: Option<
+        aws_sdk_rds::operation::describe_db_instances::DescribeDbInstancesOutput,
+    >| {
+        match reply.unwrap().db_instances()[0].db_instance_status() {
+            Some("stopped") => Progress::Done(7),
+            other => Progress::Waiting(other.map(str::to_owned)),
+        }
+    };
+    assert_eq!(ControlPlane::new(&client).wait_until(poll, is_stopped, secs(600)).await.unwrap(), 7);
+    assert_eq!(wire.requests("*").len(), 3);
+}
+
+#[tokio::test]
+#[ignore = "needs moto"]
+async fn snapshots_and_deletions_are_waited_for() {
+    let ((wire, client, rds), name) = (moto(), unique("db"));
+    create(&client, &name).send().await.unwrap();
+    let cluster = client.create_db_cluster().db_cluster_identifier(&name).engine("aurora-postgresql");
+    cluster.master_username("test").master_user_password("test-password").send().await.unwrap();
+    client
+        .create_db_snapshot()
+        .db_instance_identifier(&name)
+        .db_snapshot_identifier(&name)
+        .send()
+        .await
+        .unwrap();
+    let snapshot = client.create_db_cluster_snapshot().db_cluster_identifier(&name);
+    snapshot.db_cluster_snapshot_identifier(&name).send().await.unwrap();
+    wire.inject("DescribeDBSnapshots", Faults::script(vec![Fault::Throttle; 5]));
+    assert_eq!(rds.wait_for_snapshot(&name, secs(60)).await.unwrap().status(), Some("available"));
+    assert_eq!(rds.wait_for_cluster_snapshot(&name, secs(60)).await.unwrap().status(), Some("available"));
+
+    assert!(matches!(
+        rds.wait_for_instance_deletion(&name, ms(500)).await,
+        Err(WaitError::Interrupted { .. })
+    ));
+    client.delete_db_instance().db_instance_identifier(&name).skip_final_snapshot(true).send().await.unwrap();
+    client.delete_db_cluster().db_cluster_identifier(&name).skip_final_snapshot(true).send().await.unwrap();
+    rds.wait_for_instance_deletion(&name, secs(60)).await.unwrap();
+    rds.wait_for_cluster_deletion(&name, secs(60)).await.unwrap();
 }

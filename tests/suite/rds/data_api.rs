@@ -200,3 +200,29 @@ async fn no_quoted_data_changes_what_the_database_said() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lone_statement_that_the_database_refused_is_not_committed() {
+    for (message, is_unknown) in [
+        ("Check constraint 'positive' is violated.; Error code: 3819; SQLState: HY000", false),
+        ("Query execution was interrupted; Error code: 1317; SQLState: 70100", false),
+        ("canceling statement due to user request; SQLState: 57014", false),
+        ("Got error 1 from storage engine; Error code: 1030; SQLState: HY000", true),
+        ("could not fsync; SQLState: 58030", true),
+    ] {
+        let (wire, api) = scripted(Faults::always(database_error(message)));
+        let error = api.execute(api.statement("x")).await.unwrap_err();
+        assert_eq!(
+            (matches!(error, SqlError::CommitUnknown(_)), &*sent(&wire)),
+            (is_unknown, "x"),
+            "{message}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_that_the_caller_marks_replays_the_transaction() {
+    let (wire, api) = scripted(Faults::script([OK, database_error("duplicate; SQLState: 23505")]));
+    two_statements(api.replay_if(|error| error.sqlstate() == Some("23505"))).await.unwrap();
+    assert_eq!(sent(&wire), "B x1 R1 B x2 y2 C2");
+}

@@ -1,4 +1,4 @@
-//! A database server of a test's own, and a proxy that cuts connections.
+//! A database server of a test's own, and proxies that cut connections or go silent.
 
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -96,4 +96,28 @@ async fn relay(mut client: TcpStream, to_port: u16, cuts: Arc<AtomicUsize>) -> s
             },
         }
     }
+}
+
+/// Returns its port. Each change of `silence` makes the open connections silent for good, and the server's end of them is
+/// closed. While it is true, new connections are silent too.
+pub async fn silencing_proxy(to_port: u16, silence: tokio::sync::watch::Receiver<bool>) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port();
+    tokio::spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            let mut silence = silence.clone();
+            tokio::spawn(async move {
+                if !*silence.borrow_and_update() {
+                    let mut server = TcpStream::connect(("127.0.0.1", to_port)).await.unwrap();
+                    tokio::select! {
+                        biased;
+                        _ = silence.changed() => {}
+                        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => return,
+                    }
+                }
+                let _ = tokio::io::copy(&mut client, &mut tokio::io::sink()).await;
+            });
+        }
+    });
+    port
 }

@@ -1,4 +1,4 @@
-//! The runner, on real PostgreSQL and real MySQL.
+//! The runner, on real PostgreSQL, MySQL and MariaDB.
 
 use relent_rds::sql::{SqlErrorKind, classify};
 
@@ -11,6 +11,9 @@ fn the_classifier_needs_only_sqlstate_and_vendor_number() {
         ("HY000", Some(1290), SqlErrorKind::ReadOnly),
         ("25006", Some(1792), SqlErrorKind::ReadOnly),
         ("HY000", Some(1836), SqlErrorKind::ReadOnly),
+        ("HY000", Some(9501), SqlErrorKind::TooManyConnections),
+        ("HY000", Some(1412), SqlErrorKind::Conflict),
+        ("70100", Some(1317), SqlErrorKind::Permanent),
         ("08004", Some(1040), SqlErrorKind::TooManyConnections),
         ("42000", Some(1226), SqlErrorKind::TooManyConnections),
         ("08006", None, SqlErrorKind::Disconnected),
@@ -283,6 +286,8 @@ macro_rules! on_a_real_database {
             for statement in SERVER_READ_ONLY[0] {
                 admin.execute(*statement).await.unwrap();
             }
+            let accounts = pool(port, &name);
+            let runner = Runner::new(&accounts);
             while accounts.execute("UPDATE accounts SET n = 0 WHERE id = 9").await.is_ok() {}
             let promote = async {
                 while runs.load(SeqCst) < 3 {
@@ -323,7 +328,16 @@ mod postgres {
         &["ALTER SYSTEM SET default_transaction_read_only = off", "SELECT pg_reload_conf()"],
     ];
 
+    const SLEEP: &str = "SELECT pg_sleep(30)";
+    const CANCEL_SLEEPER: &str = "SELECT 'SELECT pg_cancel_backend(' || pid || ')' FROM pg_stat_activity \
+        WHERE datname = current_database() AND wait_event = 'PgSleep'";
+    const SESSIONS_IN_UPDATE: &str = "SELECT count(*) FROM pg_stat_activity \
+        WHERE datname = current_database() AND state = 'active' AND query LIKE 'UPDATE%'";
+    const BEGIN_READ_ONLY: &str = "SET TRANSACTION READ ONLY";
+    const DUPLICATE: &str = "23505";
+
     on_a_real_database!();
+    on_a_rough_database!();
 
     #[tokio::test]
     #[ignore = "needs a database"]
@@ -359,17 +373,49 @@ mod postgres {
     }
 }
 
+/// What MySQL and MariaDB share.
+macro_rules! in_the_mysql_family {
+    () => {
+        type Db = sqlx::MySql;
+        const URL: &str = "mysql://root@127.0.0.1";
+        const KILL_ONE: &str = "SELECT CONCAT('KILL ', id) FROM information_schema.processlist \
+            WHERE db = DATABASE() AND id <> CONNECTION_ID() ORDER BY RAND() LIMIT 1";
+        const SHORT_LOCK_WAIT: &str = "SET innodb_lock_wait_timeout = 1";
+        const SESSION_READ_ONLY: &str = "SET SESSION TRANSACTION READ ONLY";
+        const SLEEP: &str = "SELECT 1 FROM accounts WHERE SLEEP(30)";
+        const CANCEL_SLEEPER: &str = "SELECT CONCAT('KILL QUERY ', id) FROM information_schema.processlist \
+            WHERE db = DATABASE() AND state = 'User sleep'";
+        const SESSIONS_IN_UPDATE: &str =
+            "SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND info LIKE 'UPDATE%'";
+        const BEGIN_READ_ONLY: &str = "SELECT 1";
+        const DUPLICATE: &str = "23000";
+
+        on_a_real_database!();
+        on_a_rough_database!();
+        with_implicit_commits!();
+    };
+}
+
 mod mysql {
-    type Db = sqlx::MySql;
     const KIND: &str = "mysql";
-    const URL: &str = "mysql://root@127.0.0.1";
     const PORT: u16 = 3306;
-    const KILL_ONE: &str = "SELECT CONCAT('KILL ', id) FROM performance_schema.processlist \
-        WHERE db = DATABASE() AND id <> CONNECTION_ID() ORDER BY RAND() LIMIT 1";
-    const SHORT_LOCK_WAIT: &str = "SET innodb_lock_wait_timeout = 1";
-    const SESSION_READ_ONLY: &str = "SET SESSION TRANSACTION READ ONLY";
     const SERVER_READ_ONLY: [&[&str]; 2] =
         [&["SET GLOBAL super_read_only = ON"], &["SET GLOBAL read_only = OFF"]];
 
-    on_a_real_database!();
+    in_the_mysql_family!();
+}
+
+mod mariadb {
+    const KIND: &str = "mariadb";
+    const PORT: u16 = 3307;
+    /// It has no `super_read_only`, so new sessions lose the right to write on a read-only server.
+    const SERVER_READ_ONLY: [&[&str]; 2] = [
+        &[
+            "REVOKE SUPER, READ_ONLY ADMIN ON *.* FROM root@localhost, root@'127.0.0.1'",
+            "SET GLOBAL read_only = ON",
+        ],
+        &["SET GLOBAL read_only = OFF"],
+    ];
+
+    in_the_mysql_family!();
 }

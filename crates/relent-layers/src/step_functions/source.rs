@@ -62,6 +62,21 @@ fn parse(text: &str) -> Read<Value> {
             }
         });
     }
+    // Without optimisation the parser's frames are so large that the permitted depth would overflow a usual stack.
+    let parsed = std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().stack_size(32 << 20).spawn_scoped(scope, || parse_yaml(text));
+        thread.ok()?.join().ok()
+    });
+    parsed.unwrap_or_else(|| {
+        Err(DefinitionError {
+            place: "the definition".to_owned(),
+            problem: "the YAML parser could not run".to_owned(),
+        })
+    })
+}
+
+fn parse_yaml(text: &str) -> Read<Value> {
     // The budget counts what aliases expand to, so they get past neither limit.
     let budget = serde_saphyr::budget! { max_depth: MAX_DEPTH, max_total_scalar_bytes: MAX_BYTES, max_nodes: MAX_BYTES / 8 };
     let options = serde_saphyr::options! { budget: budget, with_snippet: false, strict_booleans: true, local_tags_as_maps: true };
