@@ -1,6 +1,7 @@
 //! The benchmark's scenarios, which the tests of its bounds share. docs/performance.md has the method.
 
 pub mod bedrock;
+pub mod bytes;
 pub mod generated;
 pub mod load;
 pub mod scenario;

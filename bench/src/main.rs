@@ -6,10 +6,12 @@ mod plot;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use relent_bench::bedrock;
+use relent_bench::generated::{in_parallel, percentile};
 use relent_bench::load::{Measured, measure};
 use relent_bench::scenario::Scenario;
 use relent_bench::senders::Sender;
+use relent_bench::{bedrock, bytes};
+use relent_kinesis::Order;
 
 /// Runs the fixed scenarios, the model calls and the costs, unless a part is named.
 #[derive(Parser)]
@@ -26,6 +28,8 @@ enum Part {
     Pacing(Pacing),
     /// Model calls against a token quota
     Bedrock,
+    /// Kinesis with aggregation, and Firehose
+    Bytes,
     /// Processor time and memory
     Cost,
     /// Sends items once on the instant transport, for counting instructions under valgrind
@@ -63,6 +67,7 @@ fn main() -> Result<()> {
             options.plot.iter().try_for_each(|path| plot::draw(&runs, path))?;
         }
         Some(Part::Bedrock) => bedrock(),
+        Some(Part::Bytes) => byte_limits(),
         Some(Part::Cost) => cost::print()?,
         Some(Part::Once { way, entries, bytes }) => {
             println!("{:.2} µs", cost::micros_per_entry(way, entries, bytes, None)?)
@@ -126,6 +131,28 @@ fn bedrock() {
         println!("| {name} | {finished} | {requests} | {:.1}% | {time:.2} |", throttled * 100.0);
     }
     println!();
+}
+
+fn byte_limits() {
+    println!("| One shard, records of 100 bytes | Records a second | Sends per record |\n|---|---|---|");
+    for (name, aggregate, order, keys, records, refused) in [
+        ("1,000 keys", false, Order::Any, 1_000, 30_000, 0.0),
+        ("1,000 keys, aggregated", true, Order::Any, 1_000, 300_000, 0.0),
+        ("The same, with 5% throttled at any rate", true, Order::Any, 1_000, 100_000, 0.05),
+        ("The same, with 30%", true, Order::Any, 1_000, 30_000, 0.3),
+        ("One key in order", false, Order::PerKey, 1, 3_000, 0.0),
+        ("One key in order, aggregated", true, Order::PerKey, 1, 300_000, 0.0),
+    ] {
+        let (rate, sends) = bytes::one_shard(aggregate, order, keys, records, refused);
+        println!("| {name} | {rate:.0} | {sends:.2} |");
+    }
+    let (times, sends): (Vec<f64>, Vec<f64>) =
+        in_parallel(100_000..100_060, |seed| Some(bytes::firehose(seed))).into_iter().unzip();
+    println!("\n| Firehose | Median | 95th percentile |\n|---|---|---|");
+    for (name, figures) in [("Time ÷ floor", times), ("Sends per record", sends)] {
+        let [median, high] = [0.5, 0.95].map(|share| percentile(figures.iter().copied(), share));
+        println!("| {name} | {median:.2} | {high:.2} |");
+    }
 }
 
 /// Accepted and refused.

@@ -105,7 +105,7 @@ impl Sender {
     }
 }
 
-fn seeded(seed: u64) -> Policy {
+pub(crate) fn seeded(seed: u64) -> Policy {
     Policy::builder().seed(seed).build().expect("the defaults are valid")
 }
 

@@ -100,3 +100,9 @@ fn generated_conditions_cost_no_entry_and_far_fewer_sends_than_a_loop() {
         (median(|run| run.0.time), median(|run| run.0.sends), median(|run| run.1.sends));
     assert!(time <= 1.03 && sends <= 1.25 && loops_sends >= sends * 1.5, "{time}, {sends}, {loops_sends}");
 }
+
+#[test]
+fn an_aggregating_shard_takes_8_000_small_records_a_second() {
+    let (rate, sends) = relent_bench::bytes::one_shard(true, relent_kinesis::Order::Any, 1_000, 120_000, 0.0);
+    assert!(rate >= 8_000.0 && sends <= 1.15, "{rate}, {sends}");
+}

@@ -69,6 +69,7 @@ pub(super) struct Controller {
     phase: Phase,
     /// The safe rate, in units a second. It is 0 until it has been measured.
     rate: f64,
+    min_rate: f64,
     /// What the safe rate has earned and not yet spent.
     tokens: f64,
     updated: Instant,
@@ -122,7 +123,10 @@ pub(super) struct Sent {
 
 impl Controller {
     pub(super) fn new(limits: &Limits, now: Instant) -> Self {
-        Self::starting(limits.start_window, now)
+        // An aggregate is throttled whole, so one throttle looks like a large loss, and a smaller aggregate is no likelier
+        // to pass. The rate, in KiB, stays at one full aggregate a second or more.
+        let min_rate = limits.aggregation.map_or(MIN_RATE, |limits| limits.max_key_bytes as f64 / 1024.0);
+        Self { min_rate, ..Self::starting(limits.start_window, now) }
     }
 
     pub(super) fn at_rate(limits: &Limits, rate: f64, now: Instant) -> Self {
@@ -145,6 +149,7 @@ impl Controller {
         Self {
             phase: Phase::Starting,
             rate: 0.0,
+            min_rate: MIN_RATE,
             tokens: 0.0,
             updated: now,
             paused_until: now,
@@ -309,7 +314,7 @@ impl Controller {
 
     fn advance(&mut self, now: Instant) {
         if self.is_idle(now) && self.in_flight.is_empty() {
-            self.replace(Self::starting(self.extra.start_window(), now));
+            self.replace(Self { min_rate: self.min_rate, ..Self::starting(self.extra.start_window(), now) });
         }
         if self.in_flight.drop_overdue(now) {
             self.extra.shrink(f64::INFINITY);
@@ -420,7 +425,8 @@ impl Controller {
 
     /// The rate at which to send, so that what is accepted is just under the capacity.
     fn measure(&self, now: Instant) -> f64 {
-        (self.meter.capacity(self.scale(), now) * SAFE_SHARE / (1.0 - self.background.share())).max(MIN_RATE)
+        (self.meter.capacity(self.scale(), now) * SAFE_SHARE / (1.0 - self.background.share()))
+            .max(self.min_rate)
     }
 
     /// Early in a run the rate is a rough guess. So no more goes in flight than a round trip at the most that has been
