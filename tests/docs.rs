@@ -10,11 +10,5 @@ macro_rules! pages {
 
 pages! {
     readme: "../README.md",
-    bedrock: "../docs/bedrock.md",
-    dynamodb: "../docs/dynamodb.md",
-    kinesis: "../docs/kinesis.md",
-    layers: "../docs/layers.md",
-    rds: "../docs/rds.md",
     retries: "../docs/retries.md",
-    testing: "../docs/testing.md",
 }

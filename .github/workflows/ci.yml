@@ -16,3 +16,10 @@ jobs:
       # The test servers run in a namespace that has only loopback.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
+  minimum-rust:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.94.1 --profile minimal
+      - run: cargo +1.94.1 check --locked --workspace --all-features

@@ -1,7 +1,4 @@
-//! Converse and ConverseStream, with admission by token quota, retries, stream recovery and fallbacks.
-//!
-//! A [`Caller`] tries one or more [`Model`]s, each behind an optional [`Quota`]. It has been run against a
-//! simulator, and not against Bedrock itself.
+#![doc = include_str!("guide.md")]
 
 mod caller;
 mod chain;

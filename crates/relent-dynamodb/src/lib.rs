@@ -1,10 +1,4 @@
-//! DynamoDB batch calls that finish what the service leaves unprocessed, and account for every entry.
-//!
-//! | Raw call | In one line | With options |
-//! |---|---|---|
-//! | BatchWriteItem | [`write_all_with_backoff`] | [`Writer`] |
-//! | BatchGetItem | [`get_all_with_backoff`] | [`Reader`] |
-//! | TransactWriteItems | [`transact_with_backoff`] | [`Transaction`] |
+#![doc = include_str!("guide.md")]
 
 mod apply;
 mod item;

@@ -1,7 +1,4 @@
-//! Kinesis PutRecords that sends failed records again, and accounts for every one.
-//!
-//! [`put_all_with_backoff`] replaces a raw call, [`Writer`] holds the options, and [`Producer`] is a queue
-//! for request handlers.
+#![doc = include_str!("guide.md")]
 
 mod aggregate;
 mod producer;

@@ -1,17 +1,4 @@
-//! Retries in nested layers multiply. This works out by how much, and what would fit instead.
-//!
-//! ```
-//! use relent_layers::{Layer, Stack};
-//! use std::time::Duration;
-//!
-//! let lambda = Layer::lambda().timeout(Duration::from_secs(900));
-//! let stack = Stack::new([Layer::step_functions(), lambda, Layer::own_loop(5), Layer::sdk(3)]);
-//! assert_eq!(stack.requests(), 4 * 5 * 3);
-//! let fitted = stack.propose(12, Duration::from_secs(60))?;
-//! assert_eq!(fitted.requests(), 12);
-//! println!("{fitted}");
-//! # Ok::<(), relent_layers::DoesNotFit>(())
-//! ```
+#![doc = include_str!("guide.md")]
 
 mod layer;
 mod limits;

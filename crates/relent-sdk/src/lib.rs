@@ -1,5 +1,4 @@
-//! Retries for any AWS SDK client that add to the SDK's own attempts instead of multiplying them, and
-//! an [`audit()`] of what a client will really do.
+#![doc = include_str!("guide.md")]
 
 mod audit;
 mod batch;

@@ -1,10 +1,4 @@
-//! Simulated AWS services and fault injection, behind the SDK's `HttpClient`.
-//!
-//! The real SDK client runs on top, so its serializer, time-outs and retry loop are part of every test.
-//! Nothing here opens a socket by itself, and all of it works under tokio's paused time.
-//!
-//! A [`Wire`] carries the requests, logs them, and injects [`Faults`]. It leads to a simulator, such as
-//! [`DynamoDb`], or [to a real server](Wire::around).
+#![doc = include_str!("guide.md")]
 
 mod batch_services;
 mod bedrock;

@@ -1,4 +1,4 @@
-//! A classifier for callers of API Gateway and other HTTP APIs.
+//! A classifier for callers of API Gateway and other HTTP APIs. It needs the feature `http`.
 
 use ::http::{HeaderMap, StatusCode};
 

@@ -1,4 +1,5 @@
 //! relent's decisions as a tower policy, so that they compose with tower's limits and load shedding.
+//! It needs the feature `tower`.
 
 use std::fmt;
 

@@ -1,4 +1,34 @@
-//! Calls to the RDS API, under one allowance with the SDK's attempts.
+//! The RDS API: creating, describing and waiting, through its throttles. It needs the feature `control-plane`.
+//!
+//! ```
+//! use relent_rds::control_plane::ControlPlane;
+//! use std::time::Duration;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # use relent_testkit::{Fault, Faults, Wire};
+//! # let reply = |name: &str, body: &str| Fault::reply(200, format!("<{name}Response><{name}Result>{body}</{name}Result></{name}Response>"));
+//! # let available = "<DBInstances><DBInstance><DBInstanceStatus>available</DBInstanceStatus></DBInstance></DBInstances>";
+//! # let wire = Wire::scripted();
+//! # wire.inject("*", Faults::script([Fault::code("InvalidDBInstanceState"), reply("StartDBInstance", ""), Fault::Throttle, reply("DescribeDBInstances", available)]));
+//! # let client = aws_sdk_rds::Client::new(&wire.sdk_config());
+//! let rds = ControlPlane::new(&client).wait_out_busy(true);
+//! let request = client.start_db_instance().db_instance_identifier("orders");
+//! rds.run(|counter| request.clone().customize().interceptor(counter).send()).await?;
+//!
+//! let instance = rds.wait_for_instance("orders", Duration::from_secs(1_800)).await?;
+//! assert_eq!(instance.db_instance_status(), Some("available"));
+//! # Ok(()) }
+//! ```
+//!
+//! - An error's [kind](ApiErrorKind) says what went wrong. A busy resource or a lack of capacity is retried only under
+//!   [`wait_out_busy`](ControlPlane::wait_out_busy), and a quota never is.
+//! - A request whose reply was lost is sent again. It can then find the resource made, gone or busy, and
+//!   [`ApiError::may_be_ours`] says so. For a reboot or a failover, which must not happen twice, set `idempotent(false)`.
+//! - There are waits for instances, clusters, snapshots and deletions, and [`wait_until`](ControlPlane::wait_until) takes any
+//!   condition. A status that needs a person, such as `storage-full`, ends a wait.
+//! - A throttle does not end a wait, and in [`pages`](ControlPlane::pages) it repeats one page. The SDK's own waiters and
+//!   paginators end at such an error.
 
 mod error;
 mod wait;

@@ -1,4 +1,33 @@
-//! SQL through the Data API, where the SDK alone would resend a statement that may have run.
+//! Statements and transactions through the RDS Data API. It needs the feature `data-api`.
+//!
+//! ```
+//! use relent_rds::data_api::DataApi;
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # use relent_testkit::{Fault, Faults, Wire};
+//! # let (wire, ok) = (Wire::scripted(), Fault::reply(200, r#"{"transactionId":"1"}"#));
+//! # let conflict = Fault::reply(400, r#"{"__type":"DatabaseErrorException","message":"deadlock; SQLState: 40001"}"#);
+//! # wire.inject("*", Faults::script([ok.clone(), conflict]).or(Faults::always(ok)));
+//! # let client = aws_sdk_rdsdata::Client::new(&wire.sdk_config());
+//! let api = DataApi::new(&client, "cluster-arn", "secret-arn").database("shop");
+//! api.run(async |transaction| {
+//!     transaction.execute(api.statement("UPDATE accounts SET n = n - 1 WHERE id = 1")).await?;
+//!     Ok(())
+//! })
+//! .await?;
+//!
+//! // The first transaction met a deadlock, and was replayed.
+//! assert_eq!((wire.requests("BeginTransaction").len(), wire.requests("CommitTransaction").len()), (2, 1));
+//! # Ok(()) }
+//! ```
+//!
+//! - A throttle or a resuming database repeats that one call. A conflict or an unanswered statement replays the whole
+//!   transaction, and any failed statement keeps it from committing.
+//! - [`DataApi::execute`] runs a lone statement. It is never sent again once it may have run, unless declared idempotent.
+//! - A MySQL transaction must run no DDL, which commits by itself. BatchExecuteStatement is not covered.
+//! - This is tested on scripted replies only. The SQLSTATE is read from the end of the error's message, in a form that AWS
+//!   does not document. An error without one is not retried, and leaves a commit unknown.
 
 mod error;
 mod transaction;

@@ -9,7 +9,7 @@ use super::runner::ErrorType;
 use super::{Database, Runner, SqlError};
 
 impl<DB: Database> Runner<DB> {
-    /// [`run`](Self::run) for a closure that returns `anyhow::Result`.
+    /// [`run`](Self::run) for a closure that returns `anyhow::Result`. It needs the feature `anyhow`.
     ///
     /// It finds the database's error under any context, and inside an error type of your own that has it as its source or
     /// is `#[error(transparent)]`. To have your own error replayed, give it the context [`Replay`].

@@ -1,4 +1,5 @@
 //! SQL transactions that are replayed whole, or not at all.
+#![cfg_attr(feature = "postgres", doc = include_str!("guide.md"))]
 
 #[cfg(all(feature = "anyhow", any(feature = "mysql", feature = "postgres")))]
 mod any_error;

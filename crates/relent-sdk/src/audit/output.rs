@@ -7,6 +7,7 @@ use super::{Audit, WorstCase};
 
 impl Audit {
     /// The settings, the worst cases and the findings. Times are in seconds, and `null` is no limit.
+    /// It needs the feature `json`.
     #[cfg(feature = "json")]
     pub fn to_json(&self) -> String {
         use serde_json::json;
