@@ -5,7 +5,7 @@ use std::fmt;
 
 use sqlx::Transaction;
 
-use super::runner::ErrorType;
+use super::error_type::ErrorType;
 use super::{Database, Runner, SqlError};
 
 impl<DB: Database> Runner<DB> {

@@ -8,6 +8,8 @@ pub(crate) mod classify;
 mod dialect;
 mod error;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
+mod error_type;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
 mod lease;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod runner;

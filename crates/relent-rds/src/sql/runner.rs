@@ -1,6 +1,5 @@
 //! Runs a closure in a sqlx transaction, again and again if need be.
 
-use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use sqlx::{AssertSqlSafe, Connection, Pool, Transaction};
 
 use super::classify::rules_out_commit;
 use super::dialect::{classify_database_error, error_number, set_modes};
+use super::error_type::ErrorType;
 use super::lease::Lease;
 use super::session::Session;
 use super::{Database, Isolation, SqlError, SqlErrorKind, classify_sqlx};
@@ -38,13 +38,6 @@ struct Settings {
     read_only: bool,
     replayed_states: Arc<Vec<String>>,
     liveness_interval: Duration,
-}
-
-/// How to find the driver's error in a closure's.
-pub(super) enum ErrorType<E> {
-    Direct(fn(&E) -> Option<&sqlx::Error>),
-    #[cfg_attr(not(feature = "anyhow"), expect(dead_code))]
-    Chain(fn(&E) -> &(dyn Error + 'static)),
 }
 
 /// An attempt that did not commit. A time-out has no error.
@@ -335,30 +328,9 @@ impl<E> Failure<E> {
     const SILENCE: Self = Self { kind: SqlErrorKind::Disconnected, error: None, is_clean: false };
 }
 
-impl<E> ErrorType<E> {
-    fn find<'a>(&self, error: &'a E) -> (Option<&'a sqlx::Error>, Option<&'a (dyn DatabaseError + 'static)>) {
-        let (driver, bare) = match self {
-            Self::Direct(driver_error) => (driver_error(error), None),
-            Self::Chain(outermost) => {
-                let chain = || std::iter::successors(Some(outermost(error)), |error| (*error).source());
-                // A transparent wrapper hides the `sqlx::Error`, and shows only its source.
-                (
-                    chain().find_map(<dyn Error>::downcast_ref),
-                    chain().find_map(<dyn Error>::downcast_ref::<Box<dyn DatabaseError>>),
-                )
-            }
-        };
-        (driver, driver.and_then(sqlx::Error::as_database_error).or(bare.map(|error| &**error)))
-    }
-}
-
 impl<DB: Database, E> Clone for Runner<DB, E> {
     fn clone(&self) -> Self {
-        let error_type = match self.error_type {
-            ErrorType::Direct(find) => ErrorType::Direct(find),
-            ErrorType::Chain(find) => ErrorType::Chain(find),
-        };
-        Self { pool: self.pool.clone(), settings: self.settings.clone(), error_type, replays: self.replays }
+        Self { pool: self.pool.clone(), settings: self.settings.clone(), ..*self }
     }
 }
 
