@@ -102,7 +102,10 @@ async fn main() -> Result<()> {
 fn reporting_to(writer: Writer, failed: &Arc<FailedLines>, bar: &ProgressBar) -> Writer {
     let (for_sink, for_progress, bar) = (failed.clone(), failed.clone(), bar.clone());
     writer
-        .dead_letter(move |failure| std::future::ready(anyhow::Ok(record(&for_sink, &failure))))
+        .dead_letter(move |failure| {
+            record(&for_sink, &failure);
+            std::future::ready(anyhow::Ok(()))
+        })
         // A line that does not parse was recorded when it was read.
         .dead_letter_input_errors(|_| std::future::ready(anyhow::Ok(())))
         .on_progress(move |report| {
