@@ -209,7 +209,7 @@ async fn awss_library_reads_what_we_wrote_and_we_read_what_it_wrote() {
         (0..5_000).map(|at: usize| (format!("clé-{:04}", at), vec![at as u8; at % 200])).collect();
 
     let stream = create_stream(&client).await;
-    wire.inject("PutRecords", Faults::share_of_entries(0.3, 1));
+    wire.inject("PutRecords", Faults::script([Fault::RefuseEntries(vec![1])]));
     let ours = expected.iter().map(|(key, data)| record(key, data.clone()));
     assert!(Writer::new(&client, &stream).aggregate(true).put_all(ours).await.unwrap().throttled() > 0);
     let stored = read_all(&client, &stream).await;
