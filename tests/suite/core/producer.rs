@@ -73,6 +73,42 @@ async fn an_entry_expires_at_its_time_to_live_and_is_never_sent_later() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_short_outage_costs_no_entry_whether_few_or_many_wait() {
+    for fault in [Fault::ServerError, Fault::RefuseConnection] {
+        for (start, length, count) in [(0, 10, 1), (0, 28, 20), (1, 10, 20), (1, 28, 2), (1, 28, 1_000)] {
+            let faults = Faults::during(secs(start)..secs(start + length), fault.clone());
+            let ((services, writer), sunk) = (queue(faults), Seen::<Failure<_>>::new());
+            let producer = Producer::spawn(writer, sunk.sink()).unwrap();
+            for number in 0..count {
+                producer.send(sqs_message(number, None)).await.unwrap();
+                sleep(ms(3_000 / count as u64)).await;
+            }
+            producer.close(Deadline::after(secs(60))).await.unwrap();
+            assert_eq!((sunk.len(), stored(&services).len()), (0, count), "{fault:?} {start} {length}");
+            assert!(services.wire().requests("*").iter().filter(|it| *it.fault() == fault).count() < 100);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dynamodb_producer_that_starts_in_an_outage_learns_the_key_after_it() {
+    let (service, client) = dynamodb();
+    service.wire().inject("*", Faults::during(ms(0)..secs(20), Fault::RefuseConnection));
+    let producer: relent_dynamodb::Producer<relent_dynamodb::BatchWrite> =
+        Producer::spawn(relent_dynamodb::Writer::new(&client, "table"), Seen::new().sink()).unwrap();
+    for key in 0..300 {
+        producer.send(put(key, 0)).await.unwrap();
+        sleep(ms(100)).await;
+    }
+    // With no key to go by, this failure would block the writes that are queued behind it.
+    service.wire().inject("BatchWriteItem", Faults::script([Fault::code("AccessDeniedException")]));
+    (300..400).for_each(|key| drop(producer.try_send(put(key, 0)).unwrap()));
+    let report = producer.close(Deadline::after(secs(60))).await.unwrap();
+    assert!((1..=25).contains(&report.dead_lettered()) && report.maybe_reordered() == 0, "{report:?}");
+    assert_eq!(service.items("table").len() as u64, 400 - report.dead_lettered());
+}
+
+#[tokio::test(start_paused = true)]
 async fn in_a_lasting_outage_senders_do_not_block_and_it_recovers() {
     // Three attempts at a request that hangs take 90 s.
     for (fault, sheds_by) in [

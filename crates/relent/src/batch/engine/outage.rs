@@ -8,9 +8,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::entries::Id;
-use crate::Policy;
 use crate::batch::api::{BatchError, Blame};
 use crate::retry::deadline::later;
+use crate::{Class, Policy};
 
 /// A pause between probes is this share of the outage so far, so a recovery is noticed that much late at most.
 const PAUSE_SHARE: f64 = 0.125;
@@ -24,6 +24,8 @@ const CREDENTIAL_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Outages {
     policy: Policy,
+    /// A producer's entries wait through an outage too, though its policy has them retried instead of held.
+    is_producer: bool,
     /// The client's own limit on attempts, as of the latest call.
     pub(super) client_limit: u32,
     /// The entries in [`State::Held`](super::entries::State::Held).
@@ -58,8 +60,8 @@ pub(super) struct Unanswered<'a> {
 }
 
 impl Outages {
-    pub(super) fn new(policy: Policy) -> Self {
-        Self { policy, client_limit: 1, held: Vec::new(), answered_at: None, current: None }
+    pub(super) fn new(policy: Policy, is_producer: bool) -> Self {
+        Self { policy, is_producer, client_limit: 1, held: Vec::new(), answered_at: None, current: None }
     }
 
     pub(super) fn is_ongoing(&self) -> bool {
@@ -73,6 +75,16 @@ impl Outages {
     /// Whether entries on which the client gave up are held, rather than failed.
     pub(super) fn are_waited_out(&self) -> bool {
         self.policy.max_outage().is_some() && self.client_limit > 1
+    }
+
+    /// Whether each request is a probe: one entry, sent once, so that the entries' attempts outlast the outage.
+    pub(super) fn is_probing(&self) -> bool {
+        self.current.as_ref().is_some_and(|outage| self.probes_after(&outage.last_error))
+    }
+
+    /// A rejection fails its entries, so a producer has no attempts to save for them.
+    fn probes_after(&self, error: &BatchError) -> bool {
+        self.are_waited_out() || self.is_producer && error.class() != Class::Permanent
     }
 
     /// When the run stops waiting, if it is waiting out an outage.
@@ -125,7 +137,7 @@ impl Outages {
     }
 
     pub(super) fn record_silence(&mut self, request: Unanswered<'_>, now: Instant) {
-        let (is_waited_out, backoff) = (self.are_waited_out(), &self.policy.backoff);
+        let (is_probing, backoff) = (self.probes_after(request.error), &self.policy.backoff);
         let began = self.answered_at.map_or(request.sent_at, |at| at.max(request.sent_at));
         self.current.take_if(|outage| request.sent_at - outage.paused_until > FORGOTTEN_AFTER);
         let outage = self.current.get_or_insert_with(|| Outage {
@@ -147,7 +159,7 @@ impl Outages {
         let is_for_credentials = request.error.blame() == Blame::Credentials;
         outage.bad_credentials =
             outage.bad_credentials.or(Some((outage.rounds, now))).filter(|_| is_for_credentials);
-        outage.pause = if is_waited_out {
+        outage.pause = if is_probing {
             let ceiling = (now - outage.began).mul_f64(PAUSE_SHARE).min(MAX_PAUSE).max(backoff.initial);
             (ceiling / 2 + ceiling.mul_f64(request.draw / 2.0)).max(request.retry_after)
         } else {

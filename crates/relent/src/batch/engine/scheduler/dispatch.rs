@@ -184,7 +184,7 @@ impl Scheduler {
                 return Next::Wait(Some(ask_again));
             }
         };
-        let is_probe = self.outages.gives_up_at().is_some() && !self.is_small_and_unanswered();
+        let is_probe = self.outages.is_probing() && !self.is_small_and_unanswered();
         let room = Room {
             entries: self.next_request_size.unwrap_or(if is_probe { 1 } else { self.limits.max_entries }),
             cost: ceiling.map_or(f64::INFINITY, |ceiling| ceiling.cost),
@@ -244,9 +244,8 @@ impl Scheduler {
         if self.is_shedding() {
             return left.min(1);
         }
-        if self.outages.was_ever_answered() {
-            // A probe is one transmission, so that an entry's attempts last through the outage.
-            return if self.outages.gives_up_at().is_some() { left.min(1) } else { left };
+        if self.outages.was_ever_answered() || self.settings.shed_after.is_some() {
+            return if self.outages.is_probing() { left.min(1) } else { left };
         }
         match attempts_used > 0 && !policy.after_sdk().retries(Class::MayHaveApplied) {
             true => left.min(self.outages.client_limit.saturating_sub(attempts_used).max(1)),

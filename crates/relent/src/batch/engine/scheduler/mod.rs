@@ -114,7 +114,7 @@ impl Scheduler {
         Self {
             backlog: Backlog::new(&limits, &settings, kind, sinks, now),
             calls: Calls::default(),
-            outages: Outages::new(settings.retry.policy.clone()),
+            outages: Outages::new(settings.retry.policy.clone(), settings.shed_after.is_some()),
             suspects: Suspects::default(),
             adviser: Adviser::default(),
             rng: settings.retry.policy.rng(),

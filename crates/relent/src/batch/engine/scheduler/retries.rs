@@ -62,6 +62,7 @@ impl Scheduler {
         let route = self.backlog.entries[id].route;
         // In an outage or a closure, the short end of the jitter would use up the attempts before it is over.
         let must_last = self.outages.is_ongoing() && matches!(round.reason, RetryReason::Released)
+            || self.outages.is_probing() && self.is_endless()
             || self.backlog.entries[id].attempts > 3 && self.backlog.queues.is_closed(route);
         let entry = &mut self.backlog.entries[id];
         let failing = Failing {
