@@ -1,6 +1,7 @@
 //! What a batch adapter for an AWS SDK client needs: a counted call, and the meaning of its errors.
 
 use std::error::Error;
+use std::sync::atomic::Ordering;
 
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_smithy_types::retry::ProvideErrorKind;
@@ -27,7 +28,7 @@ const CREDENTIAL_CODES: &[&str] = &[
 /// Makes the SDK call of a [`BatchApi::send`](relent::batch::BatchApi::send).
 ///
 /// `operation` must attach the interceptor that it is given. The SDK's own retries then count against the run's limit, so
-/// attempts do not multiply.
+/// attempts do not multiply. If it does not, the first request that fails stops the run.
 ///
 /// ```
 /// use aws_sdk_dynamodb::{Client, types::BatchStatementRequest};
@@ -35,7 +36,9 @@ const CREDENTIAL_CODES: &[&str] = &[
 /// use relent::batch::{Attempt, BatchResult};
 /// use relent_sdk::{ErrorCodes, send_batch};
 ///
-/// const CODES: ErrorCodes = ErrorCodes::new().throttling(&["ThrottlingError", "ProvisionedThroughputExceeded"]);
+/// const CODES: ErrorCodes = ErrorCodes::new()
+///     .throttling(&["ThrottlingError", "ProvisionedThroughputExceeded"])
+///     .invalid_entry(&["ValidationError", "DuplicateItem"]);
 ///
 /// async fn send(client: &Client, statements: &[BatchStatementRequest], attempt: &Attempt) -> BatchResult<()> {
 ///     let request = client.batch_execute_statement().set_statements(Some(statements.to_vec()));
@@ -44,7 +47,8 @@ const CREDENTIAL_CODES: &[&str] = &[
 ///         None => Ok(()),
 ///         Some(error) => {
 ///             let code = error.code().map_or("", |code| code.as_str());
-///             Err(CODES.entry_error(code, error.message(), Class::Permanent))
+///             let otherwise = if code == "TransactionConflict" { Class::Transient } else { Class::Permanent };
+///             Err(CODES.entry_error(code, error.message(), otherwise))
 ///         }
 ///     });
 ///     Ok(results.collect())
@@ -64,7 +68,18 @@ where
     F: Future<Output = Result<T, SdkError<E>>>,
 {
     let interceptor = interceptor(attempt.call()).throttling_codes(codes.throttling);
-    operation(interceptor).await.map_err(|error| codes.request_error(error))
+    let attached = interceptor.attached.clone();
+    operation(interceptor).await.map_err(|error| {
+        if attached.load(Ordering::Relaxed) || matches!(error, SdkError::ConstructionFailure(_)) {
+            return codes.request_error(error);
+        }
+        // The SDK's attempts went unseen: any may have been applied, and more of ours would multiply them.
+        let call = attempt.call();
+        call.begin();
+        call.end(Some(Class::MayHaveApplied), None);
+        let unattached = BatchError::invalid("the adapter did not attach its AttemptInterceptor");
+        unattached.with_blame(Blame::Request).with_source(error)
+    })
 }
 
 /// What one service's error codes mean, beyond those that all AWS services share.

@@ -1,7 +1,8 @@
 //! What holds for every adapter.
 
-use relent::batch::{BatchApi, Writer};
+use relent::batch::{BatchApi, Limits, Writer, from_fn};
 use relent::{Cause, Policy};
+use relent_sdk::ErrorCodes;
 use relent_testkit::{BatchServices, Conformance, Fault, Faults};
 
 use super::{Case, number_of};
@@ -103,4 +104,21 @@ fn a_denied_request_stops_the_run_and_blames_no_entry<C: Case>() {
                 && !incomplete.failures().iter().any(|it| it.is_permanent())
         );
     });
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_adapter_that_forgets_the_interceptor_stops_instead_of_multiplying_attempts() {
+    let (service, client) = dynamodb();
+    service.wire().inject("*", Faults::always(Fault::Throttle));
+    let api = from_fn(Limits::new("BatchWriteItem", 25).idempotent(true), move |writes, attempt| {
+        let request = client.batch_write_item().request_items("table", writes);
+        async move {
+            relent_sdk::send_batch(&attempt, &ErrorCodes::new(), |_| request.send()).await?;
+            Ok(vec![Ok(())])
+        }
+    });
+    let incomplete = Writer::new(api).write_all([put(1, 0)]).await.unwrap_err();
+    assert!(incomplete.to_string().contains("did not attach"), "{incomplete}");
+    assert!(incomplete.failures()[0].may_have_applied() && !incomplete.failures()[0].is_permanent());
+    assert_eq!(service.wire().requests("*").len(), 3);
 }

@@ -16,6 +16,7 @@ mod writer;
 
 pub use api::{
     Attempt, BatchApi, BatchError, BatchResult, EntryInfo, FromFn, Limits, ReadReply, from_fn, match_by_id,
+    match_failures,
 };
 pub use input::{SourceFailed, StreamItem};
 pub use producer::{NotStored, Producer, Receipt, SendError};

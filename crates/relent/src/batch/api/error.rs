@@ -14,8 +14,8 @@ use crate::{Class, Verdict};
 /// | [`Class::Throttled`] | It goes again, and the writer slows down | The same for all |
 /// | [`Class::Transient`] | It goes again | An outage: the run pauses and probes |
 /// | [`Class::MayHaveApplied`] | It is in doubt, and goes again if [idempotent](super::Limits::idempotent) | The same for all, and an outage |
-/// | [`Class::Permanent`] | It fails alone | The run stops |
-/// | [`invalid`](Self::invalid) | It fails alone, as its own fault | The request is split until the entry at fault is alone |
+/// | [`Class::Permanent`] | It fails alone, as [`Rejected`](crate::Cause::Rejected): it may pass once the service is mended | The run stops |
+/// | [`invalid`](Self::invalid) | It fails alone, as its own fault, so the failure [is permanent](crate::batch::Failure::is_permanent) | The request is split until the entry at fault is alone |
 #[derive(Clone)]
 pub struct BatchError(Arc<Parts>);
 

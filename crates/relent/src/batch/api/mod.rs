@@ -18,7 +18,7 @@ pub use error::{BatchError, Blame};
 pub use limits::Limits;
 pub(crate) use limits::Subject;
 pub use look_ups::{Changed, KnownKeys, LookUp, LookUps};
-pub use results::match_by_id;
+pub use results::{match_by_id, match_failures};
 
 use crate::InvalidSetting;
 
@@ -53,7 +53,8 @@ pub trait BatchApi: Send + Sync + 'static {
     /// Makes one request, and returns one result for each entry, in order. Write it as an `async fn`.
     ///
     /// [`BatchError`] says which error to return for what. With any other number of results, all the entries are in
-    /// doubt. A reply that names its entries by id goes through [`match_by_id`].
+    /// doubt. A reply that names its entries by id goes through [`match_by_id`], or
+    /// [`match_failures`] if it names only those that failed.
     ///
     /// Calls run side by side on the caller's task, so it must not block. Its future may be dropped at a deadline.
     fn send(

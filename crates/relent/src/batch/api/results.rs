@@ -26,6 +26,44 @@ pub fn match_by_id<Id: Hash + Eq, O>(
     sent: impl IntoIterator<Item = Id>,
     replied: impl IntoIterator<Item = (Id, Result<O, BatchError>)>,
 ) -> BatchResult<O> {
+    let results = by_position(sent, replied)?;
+    if !results.is_empty() && results.iter().all(Option::is_none) {
+        return Err(BatchError::in_doubt("the reply names no entry"));
+    }
+    let left_out = || Err(BatchError::in_doubt("the reply does not name the entry"));
+    Ok(results.into_iter().map(|result| result.unwrap_or_else(left_out)).collect())
+}
+
+/// For a reply that lists only the entries that failed, by id. All the others succeeded.
+///
+/// Make sure first that the reply is whole: an empty list here says that every entry is stored.
+///
+/// ```
+/// use relent::Class;
+/// use relent::batch::{BatchError, match_failures};
+///
+/// let results = match_failures(["a", "b", "c"], [("b", BatchError::new(Class::Throttled))])?;
+/// assert!(matches!(results[..], [Ok(()), Err(_), Ok(())]));
+/// assert!(match_failures(["a"], [("z", BatchError::new(Class::Throttled))]).is_err());
+/// # Ok::<(), BatchError>(())
+/// ```
+///
+/// # Errors
+///
+/// All are in doubt if the reply names an entry that was not sent, or if `sent` repeats an id.
+pub fn match_failures<Id: Hash + Eq>(
+    sent: impl IntoIterator<Item = Id>,
+    failed: impl IntoIterator<Item = (Id, BatchError)>,
+) -> BatchResult<()> {
+    let results = by_position(sent, failed.into_iter().map(|(id, error)| (id, Err(error))))?;
+    Ok(results.into_iter().map(|result| result.unwrap_or(Ok(()))).collect())
+}
+
+/// `None` for each entry that the reply does not name.
+fn by_position<Id: Hash + Eq, O>(
+    sent: impl IntoIterator<Item = Id>,
+    replied: impl IntoIterator<Item = (Id, Result<O, BatchError>)>,
+) -> Result<Vec<Option<Result<O, BatchError>>>, BatchError> {
     let mut positions = HashMap::new();
     for (position, id) in sent.into_iter().enumerate() {
         if positions.insert(id, position).is_some() {
@@ -42,9 +80,5 @@ pub fn match_by_id<Id: Hash + Eq, O>(
             Some(_) => Err(BatchError::in_doubt("the reply names the entry twice")),
         });
     }
-    if !results.is_empty() && results.iter().all(Option::is_none) {
-        return Err(BatchError::in_doubt("the reply names no entry"));
-    }
-    let left_out = || Err(BatchError::in_doubt("the reply does not name the entry"));
-    Ok(results.into_iter().map(|result| result.unwrap_or_else(left_out)).collect())
+    Ok(results)
 }
