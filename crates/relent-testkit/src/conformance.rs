@@ -50,6 +50,7 @@ use crate::Fault;
 /// ```
 ///
 /// For an AWS SDK client on a [`Wire`](crate::Wire), `inject` is `|fault| wire.inject("*", Faults::script([fault]))`.
+/// Something behind the wire must store entries and refuse single ones: a simulator of this kit, or a real server.
 #[must_use = "call `check`"]
 pub struct Conformance<A: BatchApi> {
     writer: Writer<A>,

@@ -12,7 +12,10 @@ const VERSION: u32 = 1;
 /// A place in a [`Scan`](super::Scan), from which [`resume`](super::Scan::resume) goes on.
 ///
 /// The cursor that comes with an item is just before that item's page. So a resumed scan repeats up to a page, and misses
-/// no row that stayed in the table.
+/// no row that stayed in the table. A page is up to 1 MB, and a run that ends within its first page has not moved the cursor.
+/// If your runs are that short, give [`from_request`](super::Scan::from_request) a request with a `limit`.
+///
+/// No cursor says that the scan is done. The writer's `Ok` does.
 ///
 /// Save it with `to_string`, and read it back with `parse`. That text is one line of JSON with a `version`, and holds
 /// keys of the table. `Debug` leaves them out.

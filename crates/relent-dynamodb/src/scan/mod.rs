@@ -233,6 +233,8 @@ impl fmt::Debug for Scan {
 }
 
 /// A [`Scan`] that ended before the end of its table. Its [sources](Error::source) say why.
+///
+/// A writer knows it through `anyhow` or any error that has it as a source. Turned into a string, it passes for a bad row.
 #[derive(Debug)]
 pub struct ScanError {
     table: String,

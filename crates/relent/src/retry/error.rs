@@ -17,6 +17,7 @@ pub enum Cause {
     /// The policy's attempts are used up.
     AttemptsExhausted,
     /// The SDK would not try again, and [`AfterSdk`](crate::AfterSdk) says to stop there.
+    /// With an adapter that has no SDK, the entry has had the three attempts that the SDK would have made.
     SdkGaveUp,
     /// The SDK's process-wide retry quota is empty, and [`AfterSdk`](crate::AfterSdk) says to stop there.
     SdkQuotaEmpty,
