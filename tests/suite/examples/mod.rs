@@ -147,6 +147,6 @@ fn with_check_a_finding_fails_the_command() {
     assert_prints(
         example("audit", &folder).env("AWS_MAX_ATTEMPTS", "1").arg("--check"),
         false,
-        &["findings"],
+        &["warnings and errors: "],
     );
 }
