@@ -1,5 +1,6 @@
 //! What holds for every adapter.
 
+use aws_config::retry::RetryConfig;
 use relent::batch::{BatchApi, Limits, Writer, from_fn};
 use relent::{Cause, Policy};
 use relent_sdk::ErrorCodes;
@@ -108,7 +109,8 @@ fn a_denied_request_stops_the_run_and_blames_no_entry<C: Case>() {
 
 #[tokio::test(start_paused = true)]
 async fn an_adapter_that_forgets_the_interceptor_stops_instead_of_multiplying_attempts() {
-    let (service, client) = dynamodb();
+    let (service, _) = dynamodb();
+    let client = dynamodb_client(service.wire(), RetryConfig::standard().with_max_attempts(5));
     service.wire().inject("*", Faults::always(Fault::Throttle));
     let api = from_fn(Limits::new("BatchWriteItem", 25).idempotent(true), move |writes, attempt| {
         let request = client.batch_write_item().request_items("table", writes);
@@ -120,5 +122,5 @@ async fn an_adapter_that_forgets_the_interceptor_stops_instead_of_multiplying_at
     let incomplete = Writer::new(api).write_all([put(1, 0)]).await.unwrap_err();
     assert!(incomplete.to_string().contains("did not attach"), "{incomplete}");
     assert!(incomplete.failures()[0].may_have_applied() && !incomplete.failures()[0].is_permanent());
-    assert_eq!(service.wire().requests("*").len(), 3);
+    assert_eq!(service.wire().requests("*").len(), 5);
 }
