@@ -81,6 +81,22 @@ async fn a_scan_stays_under_its_ceiling_in_read_units_and_close_to_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_low_ceiling_is_spent_on_rows_and_not_on_rounding_up_tiny_pages() {
+    let (service, client) = dynamodb();
+    let row = |pk: usize| relent_dynamodb::put([("pk", s(pk)), ("v", n(pk)), ("pad", s("x".repeat(85)))]);
+    write_all_with_backoff(&client, "table", (0..4_000).map(row)).await.unwrap();
+    // The table is about 100 units, or 50 if reads need not be consistent.
+    for (is_consistent, rate, least_seconds) in [(true, 1, 100), (true, 5, 20), (false, 2, 25)] {
+        let scan = Scan::from_request(client.scan().table_name("table").consistent_read(is_consistent));
+        let (began, pages_before) = (Instant::now(), service.wire().requests("Scan").len());
+        assert_eq!(numbers(scan.max_rate(rate)).await.len(), 4_000);
+        let pages = service.wire().requests("Scan").len() - pages_before;
+        let expected = secs(least_seconds) * 9 / 10..secs(least_seconds) * 3 / 2;
+        assert!(expected.contains(&began.elapsed()) && pages < 50, "{:?}, {pages} pages", began.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_dead_source_stops_the_copy_and_its_cursor_resumes_on_a_table_that_has_changed() {
     let (service, client) = filled(600).await;
     service.create_table("copy", "pk", None);

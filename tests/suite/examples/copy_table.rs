@@ -98,7 +98,8 @@ async fn four_workers_that_are_killed_beside_live_traffic_miss_no_row_and_overwr
             }
             process.kill().await.unwrap();
         }
-        let output = command.stdout(Stdio::piped()).output().await.unwrap();
+        let output = tokio::time::timeout(secs(900), command.stdout(Stdio::piped()).output()).await;
+        let output = output.expect("the copy hung").unwrap();
         let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         assert!(
             output.status.success() && printed.contains("maybe duplicated") && printed.contains("throttled"),

@@ -100,7 +100,7 @@ impl Scan {
         Self { own_segments: Some(segments), ..self }
     }
 
-    /// Consumes no more than this many read units a second, over all of its segments.
+    /// Consumes no more than this many read units a second on average, over all of its segments.
     ///
     /// Without it a scan reads as fast as its stream is pulled, which can throttle live traffic on a small table.
     pub fn max_rate(self, read_units_per_second: u32) -> Self {

@@ -18,6 +18,8 @@ use crate::Item;
 
 /// Under a ceiling a page should cost this many seconds of it. A whole page costs up to 256 units at once.
 const PAGE_SECONDS: f64 = 0.25;
+/// DynamoDB rounds a page's cost up to a unit. A smaller page would pay mostly for that, and so never learn to grow.
+const MIN_PAGE_COST: f64 = 4.0;
 /// What the first pages are sized by: an item of 4 KiB, read consistently.
 const FIRST_ITEM_COST: f64 = 1.0;
 
@@ -49,7 +51,7 @@ struct Page {
 
 impl Ceiling {
     pub(super) fn new(units_per_second: f64) -> Self {
-        let page_cost = (units_per_second * PAGE_SECONDS).clamp(0.5, 256.0);
+        let page_cost = (units_per_second * PAGE_SECONDS).clamp(MIN_PAGE_COST, 256.0);
         Self {
             bucket: Bucket::new(units_per_second, page_cost, page_cost, Instant::now()),
             item_cost: FIRST_ITEM_COST,
