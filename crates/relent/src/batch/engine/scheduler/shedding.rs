@@ -23,14 +23,14 @@ impl Scheduler {
             self.give_up_all_waiting(Cause::Blocked);
             self.backlog.keyless_failed = false;
         }
-        let probe_is_overdue_at = self.calls.last_sent.map(|at| at + PROBE_PATIENCE);
         let mut wake = self.backlog.next_expiry();
         if self.is_shedding() {
-            let is_probing = self.calls.in_flight > 0;
-            if self.outages.paused_until(now).is_some() || is_probing && probe_is_overdue_at <= Some(now) {
+            let probe_sent_at = self.calls.last_sent.filter(|_| self.calls.in_flight > 0);
+            let overdue_at = probe_sent_at.map(|at| at + PROBE_PATIENCE);
+            if self.outages.paused_until(now).is_some() || overdue_at.is_some_and(|at| at <= now) {
                 self.give_up_all_waiting(Cause::Outage);
             } else {
-                wake = wake.into_iter().chain(Some(now + PROBE_PATIENCE)).min();
+                wake = wake.into_iter().chain(overdue_at).min();
             }
         } else if self.is_endless()
             && self.settings.retry.breaker.as_ref().is_some_and(|it| it.is_waiting(now))
