@@ -1,15 +1,11 @@
 //! Whatever an adapter gets wrong, the run ends, and every entry is accounted for.
 
-use super::fake::{Behaviour, Fake, Flaw, Item, items};
+use super::fake::{Behaviour, Fake, Flaw, Item, items, limits};
 use crate::batch::StopReason;
 use crate::batch::api::Limits;
 use crate::batch::writer::Writer;
 use crate::internal::lock;
 use crate::{Cause, Class};
-
-fn limits() -> Limits {
-    Limits::new("Fake", 10).idempotent(true)
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_wrong_count_of_results_a_hang_or_a_panic_leaves_every_entry_in_doubt() {

@@ -2,4 +2,10 @@
 
 mod fake;
 mod faulty_adapters;
+mod look_ups;
+mod outages;
+mod producers;
+mod rejections;
+mod reports;
 mod schedules;
+mod sending;
