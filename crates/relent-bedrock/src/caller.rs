@@ -19,6 +19,22 @@ use crate::{CallError, Model, Recovery};
 /// Its default policy makes up to 8 attempts, with delays from 500 ms to 20 s. When the last model throttles, the waits
 /// add up to over a minute, since quotas are counted by the minute. It makes the retries itself and
 /// leaves the SDK none, so that each one passes through the model's quota.
+///
+/// ```
+/// use relent_bedrock::{Caller, Model};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::Bedrock::new();
+/// # service.create_model("spare", "{}");
+/// # let client = aws_sdk_bedrockruntime::Client::new(&service.wire().sdk_config());
+/// # let wire = relent_testkit::Wire::failing(relent_testkit::Fault::Throttle);
+/// # let busy_region = aws_sdk_bedrockruntime::Client::new(&wire.sdk_config());
+/// let caller = Caller::new(Model::new(&busy_region, "first")).fallback(Model::new(&client, "spare"));
+/// let (_, account) = caller.invoke_model(|request| request.body(b"{}".to_vec().into())).await?;
+/// assert_eq!(account.model_id(), "spare");
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Caller {

@@ -15,6 +15,22 @@ use relent_sdk::internal::TOKEN_LIFETIME;
 
 /// Applies `actions` as one transaction, at most once, with the defaults of [`Transaction`].
 ///
+/// ```
+/// use aws_sdk_dynamodb::types::{AttributeValue, Put, TransactWriteItem};
+/// use relent_dynamodb::transact_with_backoff;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::DynamoDb::new();
+/// # service.create_table("orders", "id", None);
+/// # let client = aws_sdk_dynamodb::Client::new(&service.wire().sdk_config());
+/// let put = Put::builder().table_name("orders").item("id", AttributeValue::S("a".into()));
+/// let create = TransactWriteItem::builder().put(put.condition_expression("attribute_not_exists(id)").build()?).build();
+/// transact_with_backoff(&client, [create.clone()]).await?;
+/// assert_eq!(transact_with_backoff(&client, [create]).await.unwrap_err().failed_condition(), Some(0));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`TransactionError`], at once if a condition failed.

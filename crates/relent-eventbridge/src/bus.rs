@@ -12,6 +12,15 @@ use relent::{Retry, RetryError};
 ///
 /// PutEvents accepts and drops the events for a bus that does not exist, so nothing else reveals a misspelt name.
 ///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let wire = relent_testkit::Wire::failing(relent_testkit::Fault::code("ResourceNotFoundException"));
+/// # let client = aws_sdk_eventbridge::Client::new(&wire.sdk_config());
+/// assert!(relent_eventbridge::check_bus(&client, "misspelt").await.unwrap_err().is_missing());
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// If there is no such bus, or if the look-up failed.

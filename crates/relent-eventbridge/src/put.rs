@@ -23,6 +23,20 @@ const CODES: ErrorCodes = ErrorCodes::new()
 /// Events for a bus that does not exist succeed, and are lost: see [`check_bus`](crate::check_bus). Calls that overlap
 /// in time, on clones of one client, share its rate and take turns.
 ///
+/// ```
+/// use aws_sdk_eventbridge::types::PutEventsRequestEntry;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::BatchServices::new();
+/// # let client = aws_sdk_eventbridge::Client::new(&service.wire().sdk_config());
+/// // A detail must be a JSON object, so the second event fails, and fails alone.
+/// let event = |detail| PutEventsRequestEntry::builder().source("shop").detail_type("paid").detail(detail).build();
+/// let incomplete = relent_eventbridge::put_all_with_backoff(&client, ["{}", "paid"].map(event)).await.unwrap_err();
+/// assert_eq!((incomplete.report().succeeded(), incomplete.failures()[0].code()), (1, Some("MalformedDetail")));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`](crate::Incomplete), if any event failed. It hands each of them back.

@@ -23,6 +23,20 @@ const CODES: ErrorCodes = ErrorCodes::new()
 ///
 /// Calls that overlap in time, on clones of one client and for one stream, share its rate and take turns.
 ///
+/// ```
+/// use relent_firehose::{put_all_with_backoff, record};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::BatchServices::new();
+/// # let client = aws_sdk_firehose::Client::new(&service.wire().sdk_config());
+/// // A record may have 1,000 KiB, so the second fails, and fails alone.
+/// let records = [100, 2 << 20, 100].map(|bytes| record("x".repeat(bytes)));
+/// let incomplete = put_all_with_backoff(&client, "logs", records).await.unwrap_err();
+/// assert_eq!((incomplete.report().succeeded(), incomplete.failures()[0].index()), (2, 1));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`](crate::Incomplete), if any record failed. It hands each of them back.

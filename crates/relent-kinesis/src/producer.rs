@@ -13,6 +13,24 @@ use crate::{Deadline, Failure, Incomplete, InvalidSetting, NotStored, Receipt, R
 /// Every record that it accepts is stored, handed to the failure sink, or returned by
 /// [`close`](Self::close). If all handles are dropped instead, it drains for as long as the runtime
 /// lives. The queue is in memory, so a crash loses it: await the [`Receipt`] where that matters.
+///
+/// ```
+/// use relent_kinesis::{Producer, Writer, record};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::Kinesis::new();
+/// # service.create_stream("events", 2);
+/// # let client = aws_sdk_kinesis::Client::new(&service.wire().sdk_config());
+/// # let sink = async |_| Ok::<(), std::io::Error>(());
+/// let producer = Producer::spawn(Writer::new(&client, "events").max_buffered(1, 1 << 20), sink)?;
+/// producer.try_send(record("user-1", "signed up"))?;
+/// // A handler that must not wait gets its record back when the queue is full.
+/// assert!(producer.try_send(record("user-2", "signed up")).unwrap_err().is_full());
+/// producer.flush().await?;
+/// assert_eq!(service.records("events").len(), 1);
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Producer(relent::batch::Producer<PutRecords>);
 

@@ -17,6 +17,21 @@ use crate::{Incomplete, Order, Report, Stored, StreamItem};
 ///
 /// Calls that overlap in time, on clones of one client and for one stream, share its shards and rates, and take turns.
 ///
+/// ```
+/// use relent_kinesis::{put_all_with_backoff, record};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::Kinesis::new();
+/// # service.create_stream("events", 2);
+/// # let client = aws_sdk_kinesis::Client::new(&service.wire().sdk_config());
+/// // Two shards take 2,000 records a second.
+/// let records = (0..10_000).map(|user| record(format!("user-{user}"), "signed up"));
+/// let report = put_all_with_backoff(&client, "events", records).await?;
+/// assert!(report.elapsed().as_secs() < 6 && service.records("events").len() == 10_000);
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`], if any record failed. It hands each of them back.
@@ -33,6 +48,22 @@ pub fn put_all_with_backoff(
 /// A writer is cheap to clone, and its clones share what it has learned: the shards and their rates.
 ///
 /// A failed request's [`source`](std::error::Error::source) downcasts to `SdkError<PutRecordsError>`.
+///
+/// ```
+/// use relent_kinesis::{Order, Writer, record};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::Kinesis::new();
+/// # service.create_stream("events", 2);
+/// # let client = aws_sdk_kinesis::Client::new(&service.wire().sdk_config());
+/// # service.wire().inject("*", relent_testkit::Faults::share_of_entries(0.3, 1));
+/// // Although some are throttled, the records of a key are stored in order.
+/// let writer = Writer::new(&client, "events").order(Order::PerKey);
+/// writer.put_all((0..20).map(|step| record("user-1", [step]))).await?;
+/// assert!(service.records("events").iter().map(|record| record.data()[0]).eq(0..20));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Writer {

@@ -7,6 +7,13 @@ use crate::Layer;
 use crate::layer::Kind;
 
 /// Layers round one request to a service. Its figures are upper bounds, for when every attempt fails.
+///
+/// ```
+/// use relent_layers::{Layer, Stack};
+///
+/// // A loop of five attempts round a client that makes three.
+/// assert_eq!(Stack::new([Layer::own_loop(5), Layer::sdk(3)]).requests(), 15);
+/// ```
 #[derive(Debug, Clone)]
 pub struct Stack {
     pub(crate) layers: Vec<Layer>,

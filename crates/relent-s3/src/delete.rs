@@ -28,6 +28,20 @@ const CODES: ErrorCodes = ErrorCodes::new()
 ///
 /// Calls that overlap in time, on clones of one client and for one bucket, share its rate and take turns.
 ///
+/// ```
+/// use relent_s3::{delete_all_with_backoff, object};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::BatchServices::new();
+/// # let client = aws_sdk_s3::Client::new(&service.wire().sdk_config());
+/// // A key may have 1,024 bytes, so the second fails, and fails alone.
+/// let objects = [object("a"), object("b".repeat(2_000)), object("c")];
+/// let incomplete = delete_all_with_backoff(&client, "archive", objects).await.unwrap_err();
+/// assert_eq!((incomplete.report().succeeded(), incomplete.failures()[0].index()), (2, 1));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`](crate::Incomplete), if any key failed. It hands each of them back.

@@ -21,6 +21,20 @@ use crate::{AttemptInterceptor, SdkError, classify};
 /// Where the SDK fills in an idempotency token, every attempt after one in doubt carries the same token. The
 /// operation then gives up within nine minutes, before the service may forget it.
 ///
+/// ```
+/// use relent_sdk::{Cause, Retry};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let wire = relent_testkit::Wire::failing(relent_testkit::Fault::ServerError);
+/// # let client = aws_sdk_dynamodb::Client::new(&wire.sdk_config());
+/// // This service answers with a 500, after which the update may have been applied.
+/// let request = client.update_item().table_name("counters").update_expression("ADD visits :one");
+/// let outcome = relent_sdk::retry(&Retry::new(), |counter| request.clone().customize().interceptor(counter).send()).await;
+/// assert_eq!((outcome.unwrap_err().cause(), wire.requests("*").len()), (Cause::NotIdempotent, 1));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// The last SDK error, and why it was not retried.

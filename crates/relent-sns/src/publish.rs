@@ -27,6 +27,20 @@ const CODES: ErrorCodes = ErrorCodes::new()
 ///
 /// Calls that overlap in time, on clones of one client and for one topic, share its rate and take turns.
 ///
+/// ```
+/// use relent_sns::{message, publish_all_with_backoff};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::BatchServices::new();
+/// # let client = aws_sdk_sns::Client::new(&service.wire().sdk_config());
+/// # let topic_arn = "arn:aws:sns:us-east-1:000000000000:orders";
+/// // SNS takes no empty message, so the second fails, and fails alone.
+/// let incomplete = publish_all_with_backoff(&client, topic_arn, ["a", "", "c"].map(message)).await.unwrap_err();
+/// assert_eq!((incomplete.report().succeeded(), incomplete.failures()[0].index()), (2, 1));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`](crate::Incomplete), if any message failed. It hands each of them back.

@@ -12,6 +12,23 @@ use crate::reply::{self, CODES};
 
 /// Deletes any number of messages from a queue, with the defaults of [`Writer`](crate::Writer).
 ///
+/// ```
+/// use aws_sdk_sqs::types::DeleteMessageBatchRequestEntry;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::BatchServices::new();
+/// # let client = aws_sdk_sqs::Client::new(&service.wire().sdk_config());
+/// # let queue_url = "http://127.0.0.1:9/000000000000/orders";
+/// # service.wire().inject("*", relent_testkit::Faults::share_of_entries(0.3, 1));
+/// # let receipt_handles = ["a", "b", "c"];
+/// // The SDK requires an id. Any will do, as each request numbers its entries afresh.
+/// let entry = |handle| DeleteMessageBatchRequestEntry::builder().id("").receipt_handle(handle).build();
+/// let entries: Vec<_> = receipt_handles.into_iter().map(entry).collect::<Result<_, _>>()?;
+/// assert_eq!(relent_sqs::delete_all_with_backoff(&client, queue_url, entries).await?.succeeded(), 3);
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`](crate::Incomplete), if any entry failed. It hands each of them back.

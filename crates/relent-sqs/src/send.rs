@@ -17,6 +17,20 @@ const MAX_BYTES: usize = 1 << 20;
 ///
 /// Calls that overlap in time, on clones of one client and for one queue, share its rate and take turns.
 ///
+/// ```
+/// use relent_sqs::{message, send_all_with_backoff};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::BatchServices::new();
+/// # let client = aws_sdk_sqs::Client::new(&service.wire().sdk_config());
+/// # let queue_url = "http://127.0.0.1:9/000000000000/orders";
+/// // SQS takes no control characters, so the second message fails, and fails alone.
+/// let incomplete = send_all_with_backoff(&client, queue_url, ["a", "\0", "c"].map(message)).await.unwrap_err();
+/// assert_eq!((incomplete.report().succeeded(), incomplete.failures()[0].index()), (2, 1));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`](crate::Incomplete), if any message failed. It hands each of them back.

@@ -12,6 +12,21 @@ use crate::reply::{self, CODES};
 
 /// Changes the visibility time-out of any number of messages, with the defaults of [`Writer`](crate::Writer).
 ///
+/// ```
+/// use aws_sdk_sqs::types::ChangeMessageVisibilityBatchRequestEntry;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::BatchServices::new();
+/// # let client = aws_sdk_sqs::Client::new(&service.wire().sdk_config());
+/// # let queue_url = "http://127.0.0.1:9/000000000000/orders";
+/// # let handle = "a";
+/// let entry = ChangeMessageVisibilityBatchRequestEntry::builder().id("").receipt_handle(handle);
+/// let five_more_minutes = [entry.visibility_timeout(300).build()?];
+/// assert_eq!(relent_sqs::change_visibility_with_backoff(&client, queue_url, five_more_minutes).await?.succeeded(), 1);
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`](crate::Incomplete), if any entry failed. It hands each of them back.

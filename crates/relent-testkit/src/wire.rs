@@ -31,6 +31,18 @@ pub(crate) trait Simulator: Send {
 }
 
 /// An `HttpClient` that logs each request and injects faults. Its clones are the same wire.
+///
+/// ```
+/// use relent_testkit::{Fault, Faults, Wire};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let wire = Wire::scripted();
+/// wire.inject("ListTables", Faults::script([Fault::ServerError, Fault::reply(200, "{}")]));
+/// aws_sdk_dynamodb::Client::new(&wire.sdk_config()).list_tables().send().await?;
+/// assert_eq!(wire.requests("ListTables").len(), 2);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Wire {
     far_end: FarEnd,

@@ -21,6 +21,24 @@ use crate::Item;
 ///
 /// Calls that overlap in time, on clones of one client and for one table, share its rate, and take turns.
 ///
+/// ```
+/// use aws_sdk_dynamodb::types::AttributeValue;
+/// use relent_dynamodb::{Item, Lookup, get_all_with_backoff};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::DynamoDb::new();
+/// # service.create_table("orders", "id", None);
+/// # let client = aws_sdk_dynamodb::Client::new(&service.wire().sdk_config());
+/// let key = |id: &str| Item::from([("id".to_owned(), AttributeValue::S(id.into()))]);
+/// # relent_dynamodb::write_all_with_backoff(&client, "orders", [relent_dynamodb::put(key("a"))]).await?;
+/// // A key may not be empty. The others are read all the same.
+/// let reads = get_all_with_backoff(&client, "orders", [key("a"), key("b"), key("")]).await.unwrap_err();
+/// let lookups: Vec<_> = reads.lookups().collect();
+/// assert!(matches!(lookups[..], [Lookup::Found(_), Lookup::Absent, Lookup::Failed(_)]));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`IncompleteReads`], if any key failed. It keeps what was read.
@@ -37,6 +55,22 @@ pub fn get_all_with_backoff(
 /// Reads batches at the rate that the table accepts, and asks again only for the unprocessed keys.
 ///
 /// A failed request's [`source`](std::error::Error::source) downcasts to `SdkError<BatchGetItemError>`.
+///
+/// ```
+/// use aws_sdk_dynamodb::types::AttributeValue;
+/// use relent_dynamodb::{Item, Reader};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::DynamoDb::new();
+/// # service.create_table("orders", "id", None);
+/// # let client = aws_sdk_dynamodb::Client::new(&service.wire().sdk_config());
+/// let key = |id: &str| Item::from([("id".to_owned(), AttributeValue::S(id.into()))]);
+/// # relent_dynamodb::write_all_with_backoff(&client, "orders", [relent_dynamodb::put(key("a"))]).await?;
+/// let reader = Reader::new(&client, "orders").consistent_read(true).projection("#id", &[("#id", "id")]);
+/// assert_eq!(reader.get_all([key("a")]).await?.into_items(), [Some(key("a"))]);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Reader {

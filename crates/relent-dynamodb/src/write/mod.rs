@@ -22,6 +22,24 @@ use crate::{Incomplete, Report, StreamItem};
 ///
 /// Calls that overlap in time, on clones of one client and for one table, share its key and its rate, and take turns.
 ///
+/// ```
+/// use aws_sdk_dynamodb::types::AttributeValue;
+/// use relent_dynamodb::{StopReason, put, write_all_with_backoff};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::DynamoDb::new();
+/// # service.create_table("orders", "id", None);
+/// # let client = aws_sdk_dynamodb::Client::new(&service.wire().sdk_config());
+/// let items = (0..100).map(|id| put([("id", AttributeValue::N(id.to_string()))]));
+/// let incomplete = write_all_with_backoff(&client, "misspelt", items).await.unwrap_err();
+/// assert_eq!(incomplete.stop_reason(), Some(StopReason::Rejected));
+///
+/// write_all_with_backoff(&client, "orders", incomplete.into_items()).await?;
+/// assert_eq!(service.items("orders").len(), 100);
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// [`Incomplete`], if any entry failed. It hands each of them back.
@@ -43,6 +61,22 @@ pub fn write_all_with_backoff(
 /// has learned: the table's key and its rate.
 ///
 /// A failed request's [`source`](std::error::Error::source) downcasts to `SdkError<BatchWriteItemError>`.
+///
+/// ```
+/// use aws_sdk_dynamodb::types::AttributeValue::N;
+/// use relent_dynamodb::{Writer, put};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let service = relent_testkit::DynamoDb::new();
+/// # service.create_table("orders", "id", None);
+/// # let client = aws_sdk_dynamodb::Client::new(&service.wire().sdk_config());
+/// // Of several writes to one key, only the last needs to be sent.
+/// let versions = (0..100).map(|version| put([("id", N("1".into())), ("version", N(version.to_string()))]));
+/// let report = Writer::new(&client, "orders").coalesce(true).write_all(versions).await?;
+/// assert_eq!((report.succeeded(), report.coalesced()), (100, 99));
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Writer<T: WriteEntry = WriteRequest> {

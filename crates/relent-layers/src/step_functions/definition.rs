@@ -25,6 +25,18 @@ const RUN_CODE: [&str; 11] = [
 ];
 
 /// The tasks of a definition in the Amazon States Language, and what is risky in its retries.
+///
+/// ```
+/// use relent_layers::step_functions::StateMachine;
+///
+/// let machine = StateMachine::parse(r#"{ "StartAt": "Save", "States": { "Save": {
+///     "Type": "Task", "Resource": "arn:aws:states:::lambda:invoke", "End": true,
+///     "Retry": [{ "ErrorEquals": ["States.ALL"] }]
+/// } } }"#)?;
+/// // A retrier makes three retries unless it says otherwise.
+/// assert_eq!(machine.tasks()[0].runs(), 4);
+/// # Ok::<(), relent_layers::step_functions::DefinitionError>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct StateMachine {
     name: Option<String>,

@@ -49,7 +49,7 @@ pub use self::wait::{Progress, WaitError};
 
 relent_sdk::service_audit!(Client, describe_db_instances);
 
-/// Runs operations of the RDS API.
+/// Runs operations of the RDS API. The [module's page](self) has an example.
 ///
 /// Its default policy makes up to 20 attempts, with delays from 1 s to 30 s.
 #[derive(Debug, Clone)]

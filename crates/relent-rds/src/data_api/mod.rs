@@ -50,6 +50,8 @@ use crate::sql::{SqlError, SqlErrorKind};
 relent_sdk::service_audit!(Client, execute_statement, slow_calls: 50);
 
 /// Runs statements and transactions on one cluster. `E` is the error type of the transactions' closures.
+///
+/// The [module's page](self) has an example.
 #[must_use]
 pub struct DataApi<E = DataApiError> {
     target: Target,

@@ -22,7 +22,7 @@ const NO_SAVEPOINT: u32 = 1305;
 
 /// Runs transactions on a pool, and replays one that met a conflict, a lost connection or a failover.
 ///
-/// `E` is the error type of the closures. It is cheap to clone.
+/// `E` is the error type of the closures. It is cheap to clone. The [module's page](super) has an example.
 #[must_use]
 pub struct Runner<DB: Database, E = sqlx::Error> {
     pool: Pool<DB>,

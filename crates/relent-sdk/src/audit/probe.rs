@@ -20,6 +20,18 @@ use super::Audit;
 /// `operation` starts any operation of the client, with no input, and attaches the interceptor that it is given.
 /// That is what keeps the request from being sent.
 ///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let config = relent_testkit::Wire::scripted().sdk_config();
+/// # let config = aws_sdk_dynamodb::config::Builder::from(&config);
+/// # use aws_sdk_dynamodb::{Client, config::retry::RetryConfig};
+/// let client = Client::from_conf(config.retry_config(RetryConfig::standard().with_max_attempts(5)).build());
+/// let audit = relent_sdk::audit(|probe| client.list_tables().customize().interceptor(probe).send()).await?;
+/// assert_eq!(audit.max_attempts(), 5);
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// If the call ended without reaching the interceptor.

@@ -40,6 +40,19 @@ const OPTIONS: [(&str, &str); 4] = [
 /// CreateTable and DescribeTable, within the real limits on counts, sizes, keys and numbers. Of expressions
 /// it knows projections of whole attributes, `attribute_exists` and `attribute_not_exists`; for any other operation,
 /// option or expression it answers `NotSimulated`, and names it. Unprocessed items come back reordered, with their numbers normalised.
+///
+/// ```
+/// use aws_sdk_dynamodb::{Client, types::AttributeValue};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let service = relent_testkit::DynamoDb::new();
+/// service.create_table("orders", "id", None);
+/// let client = Client::new(&service.wire().sdk_config());
+/// client.put_item().table_name("orders").item("id", AttributeValue::S("a".into())).send().await?;
+/// assert_eq!(service.items("orders")[0]["id"]["S"], "a");
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct DynamoDb {
     wire: Wire,

@@ -24,6 +24,20 @@ pub type Run<'a, T> = BoxFuture<'a, Result<Report, Incomplete<T>>>;
 /// Sends entries to a [`BatchApi`] at the rate that it accepts, and sends again only those that failed.
 ///
 /// A writer is cheap to clone, and its clones share what it has learned about the service's rate.
+///
+/// ```
+/// use relent::batch::{BatchError, Limits, Writer, from_fn};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let api = from_fn(Limits::new("Store", 10), |rows: Vec<i32>, _| async move {
+///     Ok(rows.iter().map(|row| if *row < 0 { Err(BatchError::invalid("negative")) } else { Ok(()) }).collect())
+/// });
+/// // A tag, such as a message's id, comes back with its entry's failure.
+/// let incomplete = Writer::new(api).max_rate(100).write_all_tagged([(1, "a"), (-2, "b"), (3, "c")]).await.unwrap_err();
+/// assert_eq!((incomplete.report().succeeded(), incomplete.failures()[0].tag()), (2, Some(&"b")));
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Writer<A: BatchApi> {
     pub(crate) api: Arc<A>,

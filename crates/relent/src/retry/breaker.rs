@@ -22,6 +22,19 @@ const SLICES: u32 = 10;
 /// to succeed closes it, and the first to fail opens it again. A call counts once, however often the SDK
 /// tried it. Permanent errors and dropped calls count neither way. A call that its deadline cuts off has failed.
 /// So has a throttled single call, but not a throttled batch: see [`count_throttles`](BreakerBuilder::count_throttles).
+///
+/// ```
+/// use relent::{Breaker, Cause, Class, Retry};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let limits = Retry::new().breaker(Breaker::builder().min_calls(3).build()?);
+/// let call = || relent::retry(&limits, |_| Class::Transient, async || Err::<(), _>("down"));
+/// assert_eq!(call().await.unwrap_err().attempts(), 3);
+/// let second = call().await.unwrap_err();
+/// assert_eq!((second.cause(), second.attempts()), (Cause::BreakerOpen, 0));
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Breaker {
     settings: BreakerBuilder,

@@ -12,6 +12,19 @@ use crate::internal::lock;
 ///
 /// First attempts are free. Each retry costs one, whether the SDK or relent makes it. In a batch, the
 /// entries that one reply turned away are retried together for one.
+///
+/// ```
+/// use relent::{Budget, Cause, Class, Retry};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let limits = Retry::new().budget(Budget::new(3));
+/// let call = || relent::retry(&limits, |_| Class::Transient, async || Err::<(), _>("down"));
+/// assert_eq!(call().await.unwrap_err().attempts(), 4);
+/// let second = call().await.unwrap_err();
+/// assert_eq!((second.cause(), second.attempts()), (Cause::BudgetEmpty, 1));
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Budget(Arc<Mutex<Bucket>>);
 

@@ -10,6 +10,18 @@ use crate::{Class, Retry, RetryError, Verdict};
 /// An attempt that passes the policy's time-out is dropped, and counts as [`Class::MayHaveApplied`].
 /// For a call to the AWS SDK use `relent_sdk::retry`, which also counts the SDK's own attempts.
 ///
+/// ```
+/// use relent::{Cause, Class, Retry};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// // A time-out may have had its effect, so it is repeated only if the operation is idempotent.
+/// let (classify, charge) = (|_: &&str| Class::MayHaveApplied, async || Err::<(), _>("timed out"));
+/// let error = relent::retry(&Retry::new(), classify, charge).await.unwrap_err();
+/// assert_eq!((error.cause(), error.attempts(), error.may_have_applied()), (Cause::NotIdempotent, 1, true));
+/// # Ok(()) }
+/// ```
+///
 /// # Errors
 ///
 /// The last error, and why it was not retried.
