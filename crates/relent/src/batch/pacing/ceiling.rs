@@ -30,7 +30,12 @@ impl Ceiling {
     pub(in crate::batch) fn ask(&self, place: &mut Place, waker: &Waker, now: Instant) -> Allowance {
         let (bucket, turns) = &mut *lock(&self.0);
         let due = bucket.ready_at(bucket.per_second() * QUANTUM, now);
-        turns.ask(place, waker, now, || Allowance { cost: bucket.level(now), due, is_probe: false })
+        turns.ask(place, waker, now, || Allowance {
+            cost: bucket.level(now),
+            burst: 0.0,
+            due,
+            is_probe: false,
+        })
     }
 
     pub(in crate::batch) fn leave(&self, place: &mut Place, now: Instant) {

@@ -15,7 +15,7 @@ use crate::batch::pacing::Allowance;
 pub(in crate::batch::engine) struct Room {
     pub(in crate::batch::engine) entries: usize,
     pub(in crate::batch::engine) cost: f64,
-    /// Once any queue is due, take all that fits.
+    /// Once any queue is due, each may take its burst.
     pub(in crate::batch::engine) unpaced: bool,
 }
 
@@ -30,6 +30,7 @@ pub(in crate::batch::engine) enum Packed {
 #[derive(Clone, Copy, Default)]
 struct Offer {
     cost: f64,
+    burst: f64,
     is_probe: bool,
     /// For a table: the cost that its keys' pacers allow, and when the first of them is due.
     keys_cost: f64,
@@ -54,7 +55,7 @@ impl Queues {
             return Packed::Wait(due);
         }
         if room.unpaced {
-            offers.iter_mut().filter(|offer| !offer.is_probe).for_each(|offer| offer.cost = f64::INFINITY);
+            offers.iter_mut().for_each(|offer| offer.cost = offer.cost.max(offer.burst));
         }
         let ids = self.fill(&mut offers, entries, ordering, room);
         if ids.is_empty() {
@@ -97,8 +98,8 @@ impl Queues {
         for (number, queue) in self.queues.iter_mut().enumerate() {
             let QueueKind::Key { home, .. } = queue.kind else { continue };
             let waiting = one_request(queue);
-            let Some(Allowance { cost, due, is_probe }) = ask(queue, waiting) else { continue };
-            offers[number] = Offer { cost, is_probe, ..Offer::default() };
+            let Some(Allowance { cost, burst, due, is_probe }) = ask(queue, waiting) else { continue };
+            offers[number] = Offer { cost, burst, is_probe, ..Offer::default() };
             offers[home].keys_cost += if due <= now { waiting } else { 0.0 };
             offers[home].keys_due = offers[home].keys_due.into_iter().chain([due]).min();
         }
@@ -107,7 +108,8 @@ impl Queues {
                 continue;
             }
             let allowance = ask(queue, one_request(queue).max(offer.keys_cost.min(max_entries)));
-            (offer.cost, offer.is_probe) = allowance.map_or((0.0, false), |it| (it.cost, it.is_probe));
+            (offer.cost, offer.burst, offer.is_probe) =
+                allowance.map_or((0.0, 0.0, false), |it| (it.cost, it.burst, it.is_probe));
             let keys_due = offer.keys_due.filter(|due| now < *due);
             first_due = [first_due, allowance.map(|it| it.due), keys_due].into_iter().flatten().min();
         }

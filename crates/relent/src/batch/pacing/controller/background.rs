@@ -1,116 +1,80 @@
 //! Tells throttles that come at any rate from those that sending less would cure.
 //!
-//! Their share is measured on entries that the service must have had room for, so congestion cannot push it up.
+//! Congestion throttles most of what is sent, all at once. Throttles that are spread thinly between two cuts are
+//! taken for *background*, and that share is tolerated from then on.
 
 use super::Tally;
 
-/// The entries in a sample: enough to show a share of one in twenty.
-const SAMPLE_ENTRIES: f64 = 40.0;
 /// A larger share than this is taken for congestion, as two writers on one table can cause half.
-const MAX_SHARE: f64 = 0.45;
-/// The entries that a small sample may be off by.
-const SAMPLE_SLACK: f64 = 2.4;
-/// The share is an average over about this many entries.
-const MEMORY_ENTRIES: f64 = 200.0;
+const MAX_SHARE: f64 = 0.4;
+/// What was known counts for this many entries beside those since the last cut: at first, and at most.
+const MEMORY_ENTRIES: (f64, f64) = (10.0, 20.0);
+/// A climb in search of capacity causes up to this share of throttles, which must not pass for background.
+const CLIMB_SHARE: f64 = 0.08;
 /// The limit of the CUSUM test, in standard deviations of one entry. It rises with the traffic, so that false alarms
 /// stay rare by the second.
-const LIMIT: (f64, f64) = (9.0, 40.0);
+const LIMIT: (f64, f64) = (5.0, 30.0);
 /// The excess that the test lets pass, in the same unit. It covers the error in the share.
-const ALLOWANCE: f64 = 0.2;
+const ALLOWANCE: f64 = 0.3;
+/// A reply that comes after a cut is judged alone, and may have this many times the share.
+const LATE_REPLY_MARGIN: f64 = 1.5;
 
 #[derive(Default)]
 pub(super) struct Background {
-    /// The entries that the service must have had room for, and those of them that were throttled.
-    sent: f64,
-    throttled: f64,
+    share: f64,
+    /// The entries that the share rests on.
+    weight: f64,
     /// A running sum of the throttles above what the share explains: a CUSUM test.
     excess: f64,
-    entries_since_cut: f64,
-}
-
-/// What a sample shows.
-#[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
-    Undecided,
-    Congestion,
-    Background,
-    /// The throttles that began it were a passing thing.
-    Nothing,
+    /// The replies since the last cut: up to when the excess was last nothing, and since.
+    calm: Tally,
+    latest: Tally,
 }
 
 impl Background {
-    /// The most entries that a pause is counted on to have made room for, in case the rate is far too high.
-    pub(super) const SURE_ENTRIES: f64 = 25.0;
-
-    pub(super) fn could_explain(sample: Tally) -> bool {
-        let is_closure = sample.is_all_throttled() && sample.entries >= 2.0;
-        !is_closure && !exceeds_max_share(sample)
-    }
-
-    /// Whether the share rests on so few entries that any uncongested reply improves it.
-    pub(super) fn is_rough(&self) -> bool {
-        self.sent < SAMPLE_ENTRIES * 3.0
-    }
-
     pub(super) fn share(&self) -> f64 {
-        self.throttled / self.sent.max(1.0)
+        self.share
     }
 
-    /// Takes in any reply, and returns whether more is being throttled than the share explains.
+    /// In entries.
+    pub(super) fn excess(&self) -> f64 {
+        self.excess
+    }
+
+    /// Takes in a reply, and returns whether more is being throttled than the share explains.
     pub(super) fn record(&mut self, reply: Tally, entries_per_second: f64) -> bool {
-        self.entries_since_cut += reply.entries;
-        let explained = reply.entries * (self.share() + ALLOWANCE * self.deviation());
+        let deviation = (self.share * (1.0 - self.share)).sqrt();
+        let explained = reply.entries * (self.share + ALLOWANCE * deviation);
         self.excess = (self.excess + reply.throttled - explained).max(0.0);
-        let is_exceeded =
-            self.excess > self.deviation() * (entries_per_second / 2.0).sqrt().max(LIMIT.0).min(LIMIT.1);
-        if is_exceeded {
-            self.excess = 0.0;
+        self.latest.add(reply);
+        if self.excess == 0.0 {
+            self.calm.add(std::mem::take(&mut self.latest));
         }
-        is_exceeded
+        // A large reply moves the sum in one large step, so it gets a little more room.
+        let limit = (entries_per_second / 2.0).sqrt().max(LIMIT.0).min(LIMIT.1) * reply.entries.powf(0.2);
+        self.excess > deviation * limit
     }
 
-    /// Adopts the sample's share, if it shows one.
-    pub(super) fn judge(&mut self, sample: Tally) -> Verdict {
-        if exceeds_max_share(sample) {
-            Verdict::Congestion
-        } else if sample.entries < SAMPLE_ENTRIES {
-            Verdict::Undecided
-        } else if sample.throttled < 2.0 {
-            Verdict::Nothing
-        } else {
-            *self = Self {
-                sent: sample.entries,
-                throttled: sample.throttled,
-                excess: 0.0,
-                entries_since_cut: self.entries_since_cut,
-            };
-            Verdict::Background
-        }
+    pub(super) fn explains_late_reply(&self, reply: Tally) -> bool {
+        reply.throttled <= reply.entries * self.share * LATE_REPLY_MARGIN
     }
 
-    /// Adds a reply to a share that is already known.
-    pub(super) fn refine(&mut self, reply: Tally) {
-        if self.share() > 0.0 {
-            let kept = (-reply.entries / MEMORY_ENTRIES).exp();
-            (self.sent, self.throttled) =
-                (self.sent * kept + reply.entries, self.throttled * kept + reply.throttled);
-        }
+    /// At a cut. The throttles that caused it count too, if they are thin enough. If not, one of them may still be
+    /// background, unless the sender `was_climbing` and so bound to meet the limit.
+    pub(super) fn learn(&mut self, was_climbing: bool) {
+        let (calm, latest) = (std::mem::take(&mut self.calm), std::mem::take(&mut self.latest));
+        let (stray, own_share) = if was_climbing { (0.0, CLIMB_SHARE) } else { (1.0, 0.0) };
+        let is_thin = latest.throttled <= latest.entries * MAX_SHARE + stray;
+        let counted = if is_thin { latest.throttled } else { stray };
+        let entries = calm.entries + latest.entries - latest.throttled + counted;
+        let throttled = calm.throttled + counted - own_share * entries;
+        let weight = self.weight.max(MEMORY_ENTRIES.0);
+        self.share = ((self.share * weight + throttled) / (weight + entries)).clamp(0.0, MAX_SHARE);
+        (self.weight, self.excess) = ((weight + entries).min(MEMORY_ENTRIES.1), 0.0);
     }
 
-    /// At a cut. The less that passed since the last one, the likelier it is that the share was really other writers.
-    pub(super) fn doubt(&mut self) {
-        let held_for = std::mem::take(&mut self.entries_since_cut);
-        self.throttled *= held_for / (held_for + Self::SURE_ENTRIES);
-        if self.share() < 1.0 / MEMORY_ENTRIES {
-            self.throttled = 0.0;
-        }
+    /// At a closure, which says nothing about the share.
+    pub(super) fn forget_latest(&mut self) {
+        (self.latest, self.excess) = Default::default();
     }
-
-    fn deviation(&self) -> f64 {
-        (self.share() * (1.0 - self.share())).sqrt()
-    }
-}
-
-fn exceeds_max_share(sample: Tally) -> bool {
-    sample.throttled > sample.entries * MAX_SHARE + SAMPLE_SLACK
 }

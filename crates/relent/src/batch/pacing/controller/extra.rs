@@ -8,15 +8,15 @@ use tokio::time::Instant;
 /// The share of the rate that may be wasted on looking for more.
 const WASTE_SHARE: f64 = 0.02;
 /// A slow service is still tried this many entries a second, or a change would go unseen for minutes.
-const MIN_TRIES: f64 = 0.25;
+const MIN_TRIES: f64 = 0.3;
 /// Unspent credit stops at this many seconds of the rate, or one round trip, or this many entries if that is more.
-const MAX_CREDIT: (f64, f64) = (0.1, 5.0);
+const MAX_CREDIT: (f64, f64) = (0.1, 4.0);
 /// A debt is forgiven past this many seconds of credit: a closure must not be paid for long after it has ended.
 const MAX_DEBT_SECONDS: f64 = 0.6;
 /// What is earned grows e-fold in this many seconds.
-const GROWTH_SECONDS: f64 = 0.2;
-/// At the start that time lengthens to this. A long climb means a deep bucket, and a fall from a great height.
-const SLOWEST_GROWTH_SECONDS: f64 = 1.0;
+const GROWTH_SECONDS: f64 = 0.35;
+/// At the start that time is short, and lengthens. A long climb means a deep bucket, and a fall from a great height.
+const START_GROWTH_SECONDS: (f64, f64) = (0.15, 1.0);
 /// The most growth in a round trip, which bounds the overshoot when round trips are long.
 const MAX_GROWTH: f64 = 0.75;
 
@@ -33,6 +33,10 @@ pub(super) struct Scale {
 impl Scale {
     fn credit_per_second(self) -> f64 {
         (self.rate * WASTE_SHARE).max(self.entry_cost * MIN_TRIES)
+    }
+
+    fn max_debt(self) -> f64 {
+        self.credit_per_second().max(self.entry_cost) * MAX_DEBT_SECONDS
     }
 }
 
@@ -76,12 +80,13 @@ impl Extra {
 
     pub(super) fn accrue(&mut self, seconds: f64, scale: Scale) {
         let most = (scale.rate * MAX_CREDIT.0.max(scale.round_trip)).max(scale.entry_cost * MAX_CREDIT.1);
-        self.credit = (self.credit + scale.credit_per_second() * seconds).min(most);
+        // A debt stands for a time to wait, so it shrinks with the rate.
+        let credit = self.credit.max(-scale.max_debt());
+        self.credit = (credit + scale.credit_per_second() * seconds).min(most);
     }
 
     pub(super) fn pay(&mut self, wasted: f64, scale: Scale) {
-        let most = scale.credit_per_second().max(scale.entry_cost) * MAX_DEBT_SECONDS;
-        self.credit = (self.credit - wasted).max(-most);
+        self.credit = (self.credit - wasted).max(-scale.max_debt());
     }
 
     /// For a reply with no sign of congestion, to a request that had `accepted` extra.
@@ -101,7 +106,7 @@ impl Extra {
         }
         let earning_for = (now - *self.earning_since.get_or_insert(now)).as_secs_f64();
         let growth_seconds = match scale.rate == 0.0 {
-            true => (earning_for / 2.0).clamp(GROWTH_SECONDS * MAX_GROWTH, SLOWEST_GROWTH_SECONDS),
+            true => (earning_for / 2.0).clamp(START_GROWTH_SECONDS.0, START_GROWTH_SECONDS.1),
             false => GROWTH_SECONDS,
         };
         // One turn of the window takes a round trip, or the time between replies when those are sparse.
@@ -120,8 +125,11 @@ impl Extra {
 
     /// When the last cut turns out not to have been for lack of capacity.
     pub(super) fn restore(&mut self) {
-        self.forgive_debt();
         self.earned = self.earned.max(self.earned_before_cut / 2.0);
+    }
+
+    pub(super) fn limit(&mut self, cost: f64) {
+        self.earned = self.earned.min(cost);
     }
 
     pub(super) fn restart(&mut self) {

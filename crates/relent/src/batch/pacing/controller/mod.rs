@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use self::background::{Background, Verdict};
+use self::background::Background;
 use self::extra::{Extra, Scale};
 use self::in_flight::InFlight;
 use self::meter::Meter;
@@ -28,11 +28,13 @@ const IDLE: Duration = Duration::from_secs(60);
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.98;
 /// Units a second, about what the smallest tables are given. A lower rate would take long to correct.
-const MIN_RATE: f64 = 7.0;
+const MIN_RATE: f64 = 5.0;
 /// The least rate after a first throttle that spared most of its request: the run may just be too young to measure.
 const MIN_FIRST_RATE: f64 = 80.0;
 /// Entries wait for this many seconds' worth, so that requests are not tiny.
 const BATCH_SECONDS: f64 = 0.05;
+/// A run of one request may overdraw the rate by this many seconds' worth, rather than be split.
+const BURST_SECONDS: f64 = 0.15;
 /// Unused rate is saved for this many seconds: less than any service saves it for.
 const SAVED_SECONDS: f64 = 0.4;
 /// An entry that costs more than this many seconds' worth holds up the next no longer: its cost may be overstated.
@@ -40,15 +42,17 @@ const MAX_DEBT_SECONDS: f64 = 5.0;
 /// The pause after a cut, in seconds. It lets a little capacity build up, and is longer when more was wasted.
 const PAUSE: (f64, f64) = (0.07, 0.3);
 /// The share of a pause's worth that the service is counted on to have saved.
-const SAVED_IN_PAUSE: f64 = 0.75;
+const SAVED_IN_PAUSE: f64 = 0.9;
 /// A rate that falls below this share of the last may be a bad measurement, so the search for more resumes at once.
-const SURPRISING_FALL: f64 = 0.6;
+const SURPRISING_FALL: f64 = 0.75;
 /// The time between the probes of a closed service, in seconds.
 const PROBE_GAP: (f64, f64) = (0.05, 1.0);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
 const PROBE_GAP_SHARE: f64 = 0.07;
 /// A closure this long is no mere end of a rate window, so the capacity that follows it is probably the earlier one.
 const LONG_CLOSURE: Duration = Duration::from_millis(1500);
+/// The entries in flight when nothing shows that the service has room for more.
+const FEW_ENTRIES: f64 = 3.0;
 /// A request of this many entries is not throttled whole by a limit on entries that has just shown no strain.
 const LARGE_REQUEST: f64 = 16.0;
 
@@ -58,9 +62,6 @@ enum Phase {
     Starting,
     /// A throttle *cuts*: it ends the extra, measures the capacity again, and pauses.
     Paced,
-    /// Entries were throttled that the service must have had room for. The extra waits while a sample shows whether
-    /// a share of them is throttled at any rate.
-    Sampling(Tally),
     /// Nothing has been accepted since the last cut. Single entries probe, and the rate is kept for when one passes.
     Closed { since: Instant },
 }
@@ -76,8 +77,6 @@ pub(super) struct Controller {
     paused_until: Instant,
     /// Bounds the cost in flight after a cut, in case the new rate is wrong. It grows by what is accepted.
     window: f64,
-    /// The cost that the service must have room for after the last pause.
-    sure_room: f64,
     /// Replies to what was sent before the latest cut call for no further one.
     cuts: u64,
     accepted_since_cut: bool,
@@ -96,6 +95,8 @@ pub(super) struct Controller {
 pub(in crate::batch) struct Allowance {
     /// The cost that a request may take. Its last entry may overdraw it.
     pub(in crate::batch) cost: f64,
+    /// The cost that a run of one request may take, if that is more.
+    pub(in crate::batch) burst: f64,
     /// When there is enough to be worth a request.
     pub(in crate::batch) due: Instant,
     /// The request should be one entry that has attempts to spare.
@@ -104,7 +105,7 @@ pub(in crate::batch) struct Allowance {
 
 impl Allowance {
     pub(super) fn none_until(due: Instant) -> Self {
-        Self { cost: 0.0, due, is_probe: false }
+        Self { cost: 0.0, burst: 0.0, due, is_probe: false }
     }
 }
 
@@ -115,8 +116,6 @@ pub(super) struct Sent {
     at: Instant,
     cuts: u64,
     extra: f64,
-    /// The service must have had room for it.
-    had_room: bool,
     /// The safe rate, and not the lack of entries or another limit, set the pace.
     pub(super) was_limited: bool,
 }
@@ -154,7 +153,6 @@ impl Controller {
             updated: now,
             paused_until: now,
             window: f64::INFINITY,
-            sure_room: 0.0,
             cuts: 0,
             accepted_since_cut: false,
             last_reply_had_throttles: false,
@@ -199,7 +197,7 @@ impl Controller {
             return Allowance::none_until(self.paused_until);
         }
         if self.is_closed() {
-            return Allowance { cost: f64::MIN_POSITIVE, due: now, is_probe: true };
+            return Allowance { cost: f64::MIN_POSITIVE, burst: 0.0, due: now, is_probe: true };
         }
         let next_overdue = self.in_flight.next_overdue();
         let room = self.window - self.in_flight.cost;
@@ -207,15 +205,15 @@ impl Controller {
             return Allowance::none_until(due);
         }
         let cost = self.tokens + self.unused_extra();
-        let usable_earned = if self.is_sampling() { 0.0 } else { self.extra.earned() };
-        let worth_sending = self.rate * BATCH_SECONDS + usable_earned / 2.0;
+        let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned() / 2.0;
         let missing = waiting.min(worth_sending).min(room) - cost;
         let mut due = now;
         if missing > 1e-6 {
             let wait = Duration::try_from_secs_f64(missing / self.rate).unwrap_or(Duration::MAX);
             due = next_overdue.into_iter().fold(later(now, wait.max(Duration::from_micros(1))), Instant::min);
         }
-        Allowance { cost: cost.min(room), due, is_probe: false }
+        let burst = self.rate().map_or(f64::INFINITY, |rate| rate * BURST_SECONDS);
+        Allowance { cost: cost.min(room), burst, due, is_probe: false }
     }
 
     pub(super) fn send(&mut self, cost: f64, entries: f64, now: Instant) -> Sent {
@@ -226,7 +224,7 @@ impl Controller {
                 self.pause_between_probes(now - since, now);
                 0.0
             }
-            Phase::Paced | Phase::Sampling(_) => {
+            Phase::Paced => {
                 let extra = (cost - self.tokens.max(0.0)).clamp(0.0, self.unused_extra());
                 self.tokens = (self.tokens - (cost - extra)).max(-self.rate * MAX_DEBT_SECONDS);
                 extra
@@ -236,17 +234,8 @@ impl Controller {
         let weight = if self.entry_cost == 0.0 { 1.0 } else { (entries / 20.0).min(1.0) };
         self.entry_cost += (cost / entries - self.entry_cost) * weight;
         self.last_sent = now;
-        let had_room = self.sure_room > cost * 2.0 / 3.0;
-        self.sure_room -= cost;
         let was_limited = self.tokens < self.rate * BATCH_SECONDS * 2.0;
-        Sent {
-            number: self.in_flight.add(cost, extra, now),
-            at: now,
-            cuts: self.cuts,
-            extra,
-            had_room,
-            was_limited,
-        }
+        Sent { number: self.in_flight.add(cost, extra, now), at: now, cuts: self.cuts, extra, was_limited }
     }
 
     /// For a request whose reply says nothing about this capacity, of which it left `refund` unused.
@@ -271,7 +260,6 @@ impl Controller {
         let is_news = sent.cuts == self.cuts;
         self.window += reply.accepted_cost();
         self.accepted_since_cut |= is_news && !reply.is_all_throttled();
-        let mut is_congested = self.background.record(reply, self.entries_per_second());
         if let Phase::Closed { since } = self.phase {
             self.meter.record(reply.accepted_cost(), false, self.scale(), now);
             if is_news && !reply.is_all_throttled() {
@@ -279,19 +267,23 @@ impl Controller {
             }
             return;
         }
-        if is_news {
-            is_congested = self.sample_background(sent, reply, is_congested);
-        }
+        let is_congested = match is_news {
+            true => self.background.record(reply, self.entries_per_second()),
+            false => !self.background.explains_late_reply(reply),
+        };
         if is_congested {
-            self.extra.pay(reply.throttled_cost - reply.cost * self.background.share(), self.scale());
+            let wasted = match is_news {
+                true => self.background.excess() * reply.cost / reply.entries,
+                false => reply.throttled_cost - reply.cost * self.background.share(),
+            };
+            self.extra.pay(wasted, self.scale());
         }
         self.meter.record(reply.accepted_cost(), is_congested, self.scale(), now);
         match (is_congested, is_news) {
             (false, true) => self.earn(sent, now),
-            (true, true) if self.accepted_since_cut => self.cut(reply, now),
+            (true, true) if self.accepted_since_cut => self.cut(sent, reply, now),
             (true, true) => self.close(now),
-            // A late reply completes the measurement, but cannot raise it.
-            (true, false) if !reply.is_all_throttled() => self.rate = self.rate.min(self.measure(now)),
+            (true, false) if !reply.is_all_throttled() => self.correct_rate(now),
             (_, false) => {}
         }
     }
@@ -329,11 +321,7 @@ impl Controller {
     }
 
     fn unused_extra(&self) -> f64 {
-        if self.is_sampling() { 0.0 } else { (self.extra.allowed() - self.in_flight.extra).max(0.0) }
-    }
-
-    fn is_sampling(&self) -> bool {
-        matches!(self.phase, Phase::Sampling(_))
+        (self.extra.allowed() - self.in_flight.extra).max(0.0)
     }
 
     /// Whether this is a throttle of the call, out of the blue. Only a second one in a row is taken for a limit.
@@ -345,61 +333,43 @@ impl Controller {
             && self.meter.total() > 0.0
     }
 
-    /// Starts, continues or ends a sample. Returns whether the reply still looks like congestion.
-    fn sample_background(&mut self, sent: Sent, reply: Tally, is_congested: bool) -> bool {
-        match &mut self.phase {
-            Phase::Sampling(sample) => {
-                sample.add(reply);
-                match self.background.judge(*sample) {
-                    Verdict::Congestion => return true,
-                    Verdict::Undecided => return false,
-                    Verdict::Background => self.extra.restore(),
-                    Verdict::Nothing => {}
-                }
-                self.phase = Phase::Paced;
-                false
-            }
-            Phase::Paced if (sent.had_room || self.background.is_rough()) && !is_congested => {
-                self.background.refine(reply);
-                false
-            }
-            Phase::Paced if sent.had_room && Background::could_explain(reply) => {
-                self.phase = Phase::Sampling(reply);
-                false
-            }
-            _ => is_congested,
-        }
-    }
-
     fn earn(&mut self, sent: Sent, now: Instant) {
         // More in flight on a full link would only lengthen its queue.
         let earning = if self.in_flight.is_queueing() { 0.0 } else { sent.extra };
         self.extra.earn(earning, self.in_flight.extra, sent.at, self.scale(), now);
     }
 
-    fn cut(&mut self, reply: Tally, now: Instant) {
+    fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
         let before = self.rate;
         (self.phase, self.cuts, self.accepted_since_cut) = (Phase::Paced, self.cuts + 1, false);
+        self.background.learn(sent.extra > 0.0 && self.extra.earned() > self.entry_cost / 10.0);
         self.rate = self.measure(now);
         self.extra.end();
-        self.background.doubt();
         if before == 0.0 && reply.throttled <= reply.entries / 2.0 {
             self.rate = self.rate.max(MIN_FIRST_RATE);
         }
         let pause = (self.extra.seconds_in_debt(self.scale()) / 2.0).clamp(PAUSE.0, PAUSE.1);
         self.paused_until = now + Duration::from_secs_f64(pause);
         // What the service saves in the pause is left there, as a margin.
-        let saved = self.rate * pause * SAVED_IN_PAUSE;
-        self.tokens = self.tokens.min(0.0) - saved;
-        self.sure_room = saved.min(self.entry_cost * Background::SURE_ENTRIES);
+        self.tokens = self.tokens.min(0.0) - self.rate * pause * SAVED_IN_PAUSE;
         if self.rate < before * SURPRISING_FALL {
             self.extra.forgive_debt();
         }
         self.reset_window();
     }
 
+    /// A late reply completes the measurement of the last cut, but cannot raise it.
+    fn correct_rate(&mut self, now: Instant) {
+        if let Some(before) = self.rate() {
+            self.rate = before.min(self.measure(now));
+            // The tokens stand for a time. A debt from the higher rate would otherwise take many seconds to pay.
+            self.tokens *= self.rate / before;
+        }
+    }
+
     fn close(&mut self, now: Instant) {
         (self.phase, self.cuts) = (Phase::Closed { since: now }, self.cuts + 1);
+        self.background.forget_latest();
         self.pause_between_probes(Duration::ZERO, now);
     }
 
@@ -411,28 +381,33 @@ impl Controller {
     }
 
     fn reopen(&mut self, closed_for: Duration, now: Instant) {
-        (self.tokens, self.sure_room, self.paused_until) = (0.0, 0.0, now);
+        (self.tokens, self.paused_until) = (0.0, now);
         if self.rate == 0.0 {
+            // The start window has just proved too large.
+            self.extra.limit(self.entry_cost * FEW_ENTRIES);
             self.phase = Phase::Starting;
             return;
         }
         self.phase = Phase::Paced;
+        // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
+        self.extra.forgive_debt();
         if closed_for > LONG_CLOSURE {
             self.extra.restore();
         }
         self.reset_window();
     }
 
-    /// The rate at which to send, so that what is accepted is just under the capacity.
+    /// The rate at which to send, so that what is accepted is just under the capacity. Only half of the background is
+    /// made up for, since some of it may be congestion.
     fn measure(&self, now: Instant) -> f64 {
-        (self.meter.capacity(self.scale(), now) * SAFE_SHARE / (1.0 - self.background.share()))
-            .max(self.min_rate)
+        let accepted = self.meter.capacity(self.scale(), now) * SAFE_SHARE;
+        (accepted / (1.0 - self.background.share() / 2.0)).max(self.min_rate)
     }
 
     /// Early in a run the rate is a rough guess. So no more goes in flight than a round trip at the most that has been
     /// seen to pass, which is everything so far in one second.
     fn reset_window(&mut self) {
         let seen = self.meter.total() * self.scale().round_trip.max(0.02);
-        self.window = self.in_flight.cost + seen.max(self.entry_cost * 3.0);
+        self.window = self.in_flight.cost + seen.max(self.entry_cost * FEW_ENTRIES);
     }
 }

@@ -138,16 +138,6 @@ fn a_hung_request_holds_up_the_next_only_until_it_is_overdue() {
 }
 
 #[test]
-fn a_sample_goes_on_when_a_hot_key_is_found_in_the_middle_of_it() {
-    let mut sender = Sender::new();
-    sender.run(10, bucket(20.0));
-    sender.controller.phase = Phase::Sampling(Tally::default());
-    sender.controller.forgive_throttles();
-    let (rate, _) = sender.run(1, |_, entries| entries);
-    assert!(rate > 10.0, "{rate}");
-}
-
-#[test]
 fn a_reply_from_before_a_fresh_start_calls_for_no_cut() {
     let now = Instant::now();
     let mut controller = Controller::starting(25.0, now);
@@ -156,4 +146,84 @@ fn a_reply_from_before_a_fresh_start_calls_for_no_cut() {
     controller.send(5.0, 5.0, now);
     controller.record_reply(old, Tally { entries: 5.0, cost: 5.0, throttled: 1.0, throttled_cost: 1.0 }, now);
     assert_eq!((controller.phase, controller.in_flight.cost), (Phase::Starting, 5.0));
+}
+
+fn reply(entries: f64, throttled: f64) -> Tally {
+    Tally { entries, cost: entries, throttled, throttled_cost: throttled }
+}
+
+#[test]
+fn a_late_reply_that_lowers_the_rate_does_not_lengthen_the_pause() {
+    let mut sender = Sender::new();
+    sender.run(1, |_, entries| entries);
+    let Sender { mut controller, now, .. } = sender;
+    let [first, late] = [(); 2].map(|()| controller.send(100.0, 100.0, now));
+    controller.record_reply(first, reply(100.0, 90.0), now + ROUND_TRIP);
+    let at_the_cut = controller.rate;
+    controller.record_reply(late, reply(100.0, 90.0), now + ROUND_TRIP * 5);
+    assert!(controller.rate < at_the_cut / 20.0, "{at_the_cut}, then {}", controller.rate);
+
+    let mut sender = Sender { controller, now: now + ROUND_TRIP * 5, ..sender };
+    let (rate, _) = sender.run(2, |_, entries| entries);
+    assert!(rate > 200.0, "{rate}");
+}
+
+#[test]
+fn after_a_closure_at_the_start_only_a_few_entries_go() {
+    let mut sender = Sender::new();
+    let mut sizes = Vec::new();
+    sender.run(1, |time, entries| {
+        sizes.push(entries);
+        if time == 0.0 { 0.0 } else { entries }
+    });
+    assert_eq!(sizes[..3], [25.0, 1.0, 3.0]);
+}
+
+#[test]
+fn a_run_of_one_request_may_overdraw_a_known_rate_only_a_little() {
+    let mut sender = Sender::new();
+    assert_eq!(sender.controller.allowance(25.0, sender.now).burst, f64::INFINITY);
+    sender.run(10, bucket(40.0));
+    let burst = sender.controller.allowance(25.0, sender.now + Duration::from_secs(1)).burst;
+    assert!((4.0..8.0).contains(&burst), "{burst}");
+}
+
+#[test]
+fn thin_throttles_do_not_hold_a_slow_start_at_the_least_rate() {
+    for period in [8, 15, 30] {
+        let (mut sender, mut count) = (Sender::new(), 0);
+        sender.run(10, bucket(5.0));
+        let mut capacity = bucket(300.0);
+        let mut service = |time, entries: f64| {
+            let before = count / period;
+            count += entries as u64;
+            capacity(time, entries - (count / period - before) as f64)
+        };
+        sender.run(20, &mut service);
+        let (rate, _) = sender.run(20, &mut service);
+        assert!(rate > 250.0, "one in {period}: {rate}");
+    }
+}
+
+#[test]
+fn congestion_is_not_taken_for_background() {
+    for capacity in [50.0, 500.0, 10_000.0] {
+        let mut sender = Sender::new();
+        sender.run(60, bucket(capacity));
+        let share = sender.controller.background.share();
+        assert!(share < 0.05, "{capacity}: {share}");
+    }
+}
+
+#[test]
+fn repeated_closures_do_not_hold_a_slow_start_at_the_least_rate() {
+    for (closed, period) in [(0.5, 2.0), (1.0, 2.4), (1.3, 4.3)] {
+        let mut sender = Sender::new();
+        sender.run(10, bucket(5.0));
+        let mut capacity = bucket(300.0);
+        let mut service = |time, entries| if time % period < closed { 0.0 } else { capacity(time, entries) };
+        sender.run(20, &mut service);
+        let (rate, _) = sender.run(20, &mut service);
+        assert!(rate > 200.0, "{closed} s in every {period}: {rate}");
+    }
 }
