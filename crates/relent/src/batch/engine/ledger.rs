@@ -177,4 +177,14 @@ mod tests {
             assert_eq!(ledger.report.failed, ledger.report.dead_lettered + returned.len() as u64);
         }
     }
+
+    #[test]
+    fn only_failures_with_no_sink_count_as_kept() {
+        let mut ledger = Ledger::default();
+        let [first, second, third] = [(); 3].map(|()| failed(ledger.open()));
+        ledger.keep(first, 10);
+        ledger.keep(second, 20);
+        ledger.queue_for_sink(third, 40);
+        assert_eq!((ledger.kept_size(), ledger.sink_backlog()), ((2, 30), (1, 40)));
+    }
 }

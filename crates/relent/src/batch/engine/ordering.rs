@@ -296,4 +296,40 @@ mod tests {
         ordering.record_doubt(OrderKey::Unknown, now);
         assert!(ordering.is_doubted(key("b"), now) && !ordering.is_doubted(OrderKey::Unordered, now));
     }
+
+    #[test]
+    fn entries_are_behind_the_one_with_the_turn_until_the_turns_are_cleared() {
+        let mut ordering = Ordering::new(false);
+        (0..2).for_each(|index| _ = ordering.join(key("a"), id(index)));
+        assert_eq!([0, 1].map(|index| ordering.is_behind(key("a"), id(index))), [false, true]);
+        ordering.clear_turns();
+        assert_eq!(ordering.join(key("a"), id(1)), Place::HasTurn);
+    }
+
+    #[test]
+    fn a_coalesced_key_is_handed_back_in_input_order() {
+        let mut ordering = Ordering::new(true);
+        (0..2).for_each(|index| _ = ordering.join(key("a"), id(index)));
+        ordering.pass_turn_to_newest(key("a"));
+        ordering.join(key("a"), id(2));
+        assert_eq!(ordering.remove_all(key("a")).unwrap(), [id(0), id(1), id(2)]);
+    }
+
+    #[test]
+    fn blocked_keys_are_counted_once() {
+        let mut ordering = Ordering::new(false);
+        ["a", "b", "a"].into_iter().for_each(|text| ordering.block(key(text)));
+        assert_eq!(ordering.blocked_keys(), 2);
+    }
+
+    #[test]
+    fn doubts_are_bounded_and_those_that_are_over_make_room() {
+        let (mut ordering, now) = (Ordering::new(false), Instant::now());
+        let numbered = |number: usize| key(&number.to_string());
+        assert!((1..MAX_DOUBTED).all(|number| ordering.record_doubt(numbered(number), now)));
+        assert!(ordering.record_doubt(key("a"), now + LATEST_WRITE / 2));
+        assert!(!ordering.record_doubt(key("b"), now + LATEST_WRITE / 2));
+        assert!(ordering.record_doubt(key("b"), now + LATEST_WRITE));
+        assert!(ordering.is_doubted(key("a"), now + LATEST_WRITE));
+    }
 }

@@ -7,6 +7,8 @@ mod dispatch;
 mod retries;
 mod settle;
 mod shedding;
+#[cfg(test)]
+mod tests;
 
 use rand::rngs::SmallRng;
 use tokio::time::Instant;
