@@ -355,3 +355,30 @@ fn only_a_throttle_that_costs_an_entry_brings_advice_at_once() {
         assert_eq!(run.scheduler.adviser.cost_an_entry, has_advice);
     }
 }
+
+#[test]
+fn advice_comes_of_lasting_throttles_even_if_the_client_got_past_them() {
+    for throttles in [0, 1] {
+        let mut run = Run::new(20);
+        for _ in 0..6 {
+            let (request, mut record) = (run.send().unwrap(), record(2, None));
+            record.throttles = throttles;
+            run.settle(request, record, Ok(vec![None, None]));
+            run.now += Duration::from_secs(1);
+        }
+        // A throttle of an entry, for the share that advice needs in either case.
+        run.answer(Some(BatchError::new(Class::Throttled)));
+        assert_eq!(run.scheduler.finish(None, run.now).0.advice().is_some(), throttles > 0);
+    }
+}
+
+#[test]
+fn the_client_retries_no_throttle_of_what_is_left_of_the_callers_own_request() {
+    let mut run = Run::new(0);
+    run.infos.0.push(EntryInfo::default());
+    run.infos.0[0].cost(1.0);
+    let errors = vec![Some(BatchError::new(Class::Throttled))];
+    run.scheduler.admit_sent(&[0], Ok(errors), &mut run.infos, run.now);
+    run.scheduler.end_input();
+    assert!(!run.send().unwrap().client_retries_throttles);
+}
