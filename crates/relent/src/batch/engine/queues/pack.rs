@@ -16,7 +16,7 @@ pub(in crate::batch::engine) struct Room {
     pub(in crate::batch::engine) entries: usize,
     pub(in crate::batch::engine) cost: f64,
     /// Once any queue is due, each may take its burst.
-    pub(in crate::batch::engine) unpaced: bool,
+    pub(in crate::batch::engine) may_burst: bool,
 }
 
 pub(in crate::batch::engine) enum Packed {
@@ -54,7 +54,7 @@ impl Queues {
         if due.is_none_or(|due| now < due) {
             return Packed::Wait(due);
         }
-        if room.unpaced {
+        if room.may_burst {
             offers.iter_mut().for_each(|offer| offer.cost = offer.cost.max(offer.burst));
         }
         let ids = self.fill(&mut offers, entries, ordering, room);

@@ -189,7 +189,7 @@ impl Scheduler {
             entries: self.next_request_size.unwrap_or(if is_probe { 1 } else { self.limits.max_entries }),
             cost: ceiling.map_or(f64::INFINITY, |ceiling| ceiling.cost),
             // A run of about one request gains nothing from starting slowly.
-            unpaced: self.is_only_request(self.limits.max_bytes / 10),
+            may_burst: self.is_only_request(self.limits.max_bytes / 10),
         };
         match self.backlog.queues.pack(&self.backlog.entries, &self.backlog.ordering, room, now) {
             Packed::Request(ids) => Next::Send(self.launch(ids, permit, now)),

@@ -11,7 +11,7 @@ const WASTE_SHARE: f64 = 0.02;
 const MIN_TRIES: f64 = 0.3;
 /// Unspent credit stops at this many seconds of the rate, or one round trip, or this many entries if that is more.
 const MAX_CREDIT: (f64, f64) = (0.1, 4.0);
-/// A debt is forgiven past this many seconds of credit: a closure must not be paid for long after it has ended.
+/// A debt is forgiven past this many seconds of credit: one bad overshoot must not stop the search for long.
 const MAX_DEBT_SECONDS: f64 = 0.6;
 /// What is earned grows e-fold in this many seconds.
 const GROWTH_SECONDS: f64 = 0.35;

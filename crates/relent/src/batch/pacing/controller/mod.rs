@@ -342,7 +342,8 @@ impl Controller {
     fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
         let before = self.rate;
         (self.phase, self.cuts, self.accepted_since_cut) = (Phase::Paced, self.cuts + 1, false);
-        self.background.learn(sent.extra > 0.0 && self.extra.earned() > self.entry_cost / 10.0);
+        let was_climbing = sent.extra > 0.0 && self.extra.earned() > self.entry_cost / 10.0;
+        self.background.learn(was_climbing);
         self.rate = self.measure(now);
         self.extra.end();
         if before == 0.0 && reply.throttled <= reply.entries / 2.0 {

@@ -31,12 +31,15 @@ impl Sender {
             let request = self.controller.send(entries, entries, self.now);
             let throttled = entries - service((self.now - self.start).as_secs_f64(), entries);
             self.now += ROUND_TRIP;
-            let reply = Tally { entries, cost: entries, throttled, throttled_cost: throttled };
-            self.controller.record_reply(request, reply, self.now);
+            self.controller.record_reply(request, reply(entries, throttled), self.now);
             (self.sent, self.accepted) = (self.sent + entries, self.accepted + entries - throttled);
         }
         ((self.accepted - accepted) / seconds as f64, (self.sent - sent) / (self.accepted - accepted))
     }
+}
+
+fn reply(entries: f64, throttled: f64) -> Tally {
+    Tally { entries, cost: entries, throttled, throttled_cost: throttled }
 }
 
 /// A bucket of one second, empty when it is first used.
@@ -144,12 +147,8 @@ fn a_reply_from_before_a_fresh_start_calls_for_no_cut() {
     let old = controller.send(5.0, 5.0, now);
     controller.replace(Controller::starting(25.0, now));
     controller.send(5.0, 5.0, now);
-    controller.record_reply(old, Tally { entries: 5.0, cost: 5.0, throttled: 1.0, throttled_cost: 1.0 }, now);
+    controller.record_reply(old, reply(5.0, 1.0), now);
     assert_eq!((controller.phase, controller.in_flight.cost), (Phase::Starting, 5.0));
-}
-
-fn reply(entries: f64, throttled: f64) -> Tally {
-    Tally { entries, cost: entries, throttled, throttled_cost: throttled }
 }
 
 #[test]
