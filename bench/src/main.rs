@@ -147,11 +147,11 @@ fn byte_limits() {
         println!("| {name} | {rate:.0} | {sends:.2} |");
     }
     let (times, sends): (Vec<f64>, Vec<f64>) =
-        in_parallel(100_000..100_060, |seed| Some(bytes::firehose(seed))).into_iter().unzip();
+        in_parallel(300_000..300_200, |seed| Some(bytes::firehose(seed))).into_iter().unzip();
     println!("\n| Firehose | Median | 95th percentile |\n|---|---|---|");
     for (name, figures) in [("Time ÷ floor", times), ("Sends per record", sends)] {
         let [median, high] = [0.5, 0.95].map(|share| percentile(figures.iter().copied(), share));
-        println!("| {name} | {median:.2} | {high:.2} |");
+        println!("| {name} | {median:.3} | {high:.3} |");
     }
 }
 

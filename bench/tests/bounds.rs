@@ -106,3 +106,9 @@ fn an_aggregating_shard_takes_8_000_small_records_a_second() {
     let (rate, sends) = relent_bench::bytes::one_shard(true, relent_kinesis::Order::Any, 1_000, 120_000, 0.0);
     assert!(rate >= 8_000.0 && sends <= 1.15, "{rate}, {sends}");
 }
+
+#[test]
+fn throttles_that_come_at_any_rate_leave_an_aggregating_shard_faster_than_a_plain_one() {
+    let (rate, _) = relent_bench::bytes::one_shard(true, relent_kinesis::Order::Any, 1_000, 60_000, 0.3);
+    assert!(rate >= 2_000.0, "{rate}");
+}

@@ -7,10 +7,11 @@ use tokio::time::Instant;
 use super::queues::{CapacityQueue, QueueKind};
 use crate::batch::{Advice, Report};
 
-/// Lasting throttling spans this long, shows in this many different seconds, and turns away this share of the sends.
+/// Lasting throttling spans this long, and shows in this many different seconds.
 const MIN_SPAN: Duration = Duration::from_secs(3);
 const MIN_SECONDS: u32 = 3;
-const MIN_SHARE: f64 = 0.005;
+/// It turns away this share of the sends. Pacing wastes under 1% of what a limit takes, and a hot key is only part of a run.
+const MIN_SHARE: f64 = 0.001;
 /// A hot shard has taken this many times the load of the average other one.
 const SKEW: f64 = 1.5;
 

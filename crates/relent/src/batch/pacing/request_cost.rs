@@ -27,7 +27,15 @@ struct Share {
     queue: usize,
     pacer: Pacer,
     tally: Tally,
+    is_aggregate: bool,
     sent: Option<Sent>,
+}
+
+impl Share {
+    /// An aggregate is throttled whole. Counted by its entries, one chance throttle would look like a large loss.
+    fn on_the_wire(&self) -> Tally {
+        if self.is_aggregate { self.tally.as_one_entry() } else { self.tally }
+    }
 }
 
 struct EntryCost {
@@ -52,10 +60,12 @@ impl RequestCost {
         self.shares.iter().map(|share| share.queue)
     }
 
-    /// Charges the pacers as the request leaves.
-    pub(in crate::batch) fn charge(&mut self, now: Instant) {
-        for Share { pacer, tally, sent, .. } in &mut self.shares {
-            *sent = Some(lock(&pacer.0).controller.send(tally.cost, tally.entries, now));
+    /// Charges the pacers as the request leaves. `is_aggregate` says whether a queue's entries go as one record.
+    pub(in crate::batch) fn charge(&mut self, is_aggregate: impl Fn(usize) -> bool, now: Instant) {
+        for share in &mut self.shares {
+            share.is_aggregate = is_aggregate(share.queue);
+            let Tally { cost, entries, .. } = share.on_the_wire();
+            share.sent = Some(lock(&share.pacer.0).controller.send(cost, entries, now));
         }
     }
 
@@ -91,7 +101,7 @@ impl RequestCost {
             }
         }
         self.end(Some(awake), now, |share, state, sent| {
-            state.controller.record_reply(sent, share.tally, now);
+            state.controller.record_reply(sent, share.on_the_wire(), now);
             on_queue(share.queue, share.tally.accepted_cost(), share.tally.throttled_cost);
         });
     }
@@ -107,7 +117,13 @@ impl RequestCost {
 
     fn add_to_share(&mut self, cost: f64, (queue, pacer): (usize, &Pacer)) -> usize {
         let share = self.shares.iter().rposition(|share| share.queue == queue).unwrap_or_else(|| {
-            self.shares.push(Share { queue, pacer: pacer.clone(), tally: Tally::default(), sent: None });
+            self.shares.push(Share {
+                queue,
+                pacer: pacer.clone(),
+                tally: Tally::default(),
+                is_aggregate: false,
+                sent: None,
+            });
             self.shares.len() - 1
         });
         self.shares[share].tally.add(Tally { entries: 1.0, cost, ..Tally::default() });

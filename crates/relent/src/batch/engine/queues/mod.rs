@@ -214,7 +214,8 @@ impl Queues {
             let key = (queue != home).then(|| (*queue, &self.queues[*queue].pacer));
             cost.add(*entry_cost, (*home, &self.queues[*home].pacer), key);
         }
-        cost.charge(now);
+        let is_shard = |number: usize| matches!(self.queues[number].kind, QueueKind::Shard(_));
+        cost.charge(|number| self.limits.aggregation.is_some() && is_shard(number), now);
         for number in cost.queues() {
             let queue = &mut self.queues[number];
             queue.pacer.leave(&mut queue.place, now);

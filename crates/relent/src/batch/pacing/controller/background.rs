@@ -8,16 +8,15 @@ use super::Tally;
 /// A larger share than this is taken for congestion, as two writers on one table can cause half.
 const MAX_SHARE: f64 = 0.4;
 /// What was known counts for this many entries beside those since the last cut: at first, and at most.
-const MEMORY_ENTRIES: (f64, f64) = (10.0, 20.0);
+const MEMORY_ENTRIES: (f64, f64) = (8.0, 65.0);
 /// A climb in search of capacity causes up to this share of throttles, which must not pass for background.
-const CLIMB_SHARE: f64 = 0.08;
-/// The limit of the CUSUM test, in standard deviations of one entry. It rises with the traffic, so that false alarms
-/// stay rare by the second.
-const LIMIT: (f64, f64) = (5.0, 30.0);
+const CLIMB_SHARE: f64 = 0.02;
+/// The limit of the CUSUM test, in standard deviations of one entry. Chance seldom passes it.
+const LIMIT: f64 = 6.0;
 /// The excess that the test lets pass, in the same unit. It covers the error in the share.
-const ALLOWANCE: f64 = 0.3;
+const ALLOWANCE: f64 = 0.5;
 /// A reply that comes after a cut is judged alone, and may have this many times the share.
-const LATE_REPLY_MARGIN: f64 = 1.5;
+const LATE_REPLY_MARGIN: f64 = 2.5;
 
 #[derive(Default)]
 pub(super) struct Background {
@@ -42,7 +41,7 @@ impl Background {
     }
 
     /// Takes in a reply, and returns whether more is being throttled than the share explains.
-    pub(super) fn record(&mut self, reply: Tally, entries_per_second: f64) -> bool {
+    pub(super) fn record(&mut self, reply: Tally) -> bool {
         let deviation = (self.share * (1.0 - self.share)).sqrt();
         let explained = reply.entries * (self.share + ALLOWANCE * deviation);
         self.excess = (self.excess + reply.throttled - explained).max(0.0);
@@ -51,8 +50,7 @@ impl Background {
             self.calm.add(std::mem::take(&mut self.latest));
         }
         // A large reply moves the sum in one large step, so it gets a little more room.
-        let limit = (entries_per_second / 2.0).sqrt().max(LIMIT.0).min(LIMIT.1) * reply.entries.powf(0.2);
-        self.excess > deviation * limit
+        self.excess > deviation * LIMIT * reply.entries.powf(0.2)
     }
 
     pub(super) fn explains_late_reply(&self, reply: Tally) -> bool {

@@ -5,20 +5,21 @@
 
 use tokio::time::Instant;
 
-/// The share of the rate that may be wasted on looking for more.
-const WASTE_SHARE: f64 = 0.02;
-/// A slow service is still tried this many entries a second, or a change would go unseen for minutes.
+/// The share of the rate that may be wasted on looking for more: usually, and at most.
+const WASTE_SHARE: (f64, f64) = (0.007, 0.07);
+/// Within those bounds, this many entries a second are tried. A change on a slow service would otherwise go unseen for
+/// minutes.
 const MIN_TRIES: f64 = 0.3;
-/// Unspent credit stops at this many seconds of the rate, or one round trip, or this many entries if that is more.
-const MAX_CREDIT: (f64, f64) = (0.1, 4.0);
+/// Unspent credit stops at a round trip's worth of the rate, or at this many entries if that is more.
+const MAX_CREDIT: f64 = 4.0;
 /// A debt is forgiven past this many seconds of credit: one bad overshoot must not stop the search for long.
-const MAX_DEBT_SECONDS: f64 = 0.6;
+const MAX_DEBT_SECONDS: f64 = 0.8;
 /// What is earned grows e-fold in this many seconds.
-const GROWTH_SECONDS: f64 = 0.35;
+const GROWTH_SECONDS: f64 = 0.3;
 /// At the start that time is short, and lengthens. A long climb means a deep bucket, and a fall from a great height.
-const START_GROWTH_SECONDS: (f64, f64) = (0.15, 1.0);
-/// The most growth in a round trip, which bounds the overshoot when round trips are long.
-const MAX_GROWTH: f64 = 0.75;
+const START_GROWTH_SECONDS: (f64, f64) = (0.12, 1.0);
+/// The most growth in a round trip, at the start and later. It bounds the overshoot when round trips are long.
+const MAX_GROWTH: (f64, f64) = (0.6, 0.4);
 
 /// The sizes that the controller's amounts are relative to.
 #[derive(Debug, Clone, Copy)]
@@ -32,7 +33,7 @@ pub(super) struct Scale {
 
 impl Scale {
     fn credit_per_second(self) -> f64 {
-        (self.rate * WASTE_SHARE).max(self.entry_cost * MIN_TRIES)
+        (self.entry_cost * MIN_TRIES).max(self.rate * WASTE_SHARE.0).min(self.rate * WASTE_SHARE.1)
     }
 
     fn max_debt(self) -> f64 {
@@ -79,7 +80,7 @@ impl Extra {
     }
 
     pub(super) fn accrue(&mut self, seconds: f64, scale: Scale) {
-        let most = (scale.rate * MAX_CREDIT.0.max(scale.round_trip)).max(scale.entry_cost * MAX_CREDIT.1);
+        let most = (scale.rate * scale.round_trip).max(scale.entry_cost * MAX_CREDIT);
         // A debt stands for a time to wait, so it shrinks with the rate.
         let credit = self.credit.max(-scale.max_debt());
         self.credit = (credit + scale.credit_per_second() * seconds).min(most);
@@ -105,13 +106,13 @@ impl Extra {
             return;
         }
         let earning_for = (now - *self.earning_since.get_or_insert(now)).as_secs_f64();
-        let growth_seconds = match scale.rate == 0.0 {
-            true => (earning_for / 2.0).clamp(START_GROWTH_SECONDS.0, START_GROWTH_SECONDS.1),
-            false => GROWTH_SECONDS,
+        let (growth_seconds, max_growth) = match scale.rate == 0.0 {
+            true => ((earning_for / 2.0).clamp(START_GROWTH_SECONDS.0, START_GROWTH_SECONDS.1), MAX_GROWTH.0),
+            false => (GROWTH_SECONDS, MAX_GROWTH.1),
         };
         // One turn of the window takes a round trip, or the time between replies when those are sparse.
         let turn = (now - sent_at).as_secs_f64().max(since_last_reply.as_secs_f64().clamp(0.002, 0.1));
-        self.earned += accepted * (turn / growth_seconds).min(MAX_GROWTH);
+        self.earned += accepted * (turn / growth_seconds).min(max_growth);
     }
 
     /// At a cut.
@@ -125,7 +126,11 @@ impl Extra {
 
     /// When the last cut turns out not to have been for lack of capacity.
     pub(super) fn restore(&mut self) {
-        self.earned = self.earned.max(self.earned_before_cut / 2.0);
+        self.grant(self.earned_before_cut / 2.0);
+    }
+
+    pub(super) fn grant(&mut self, cost: f64) {
+        self.earned = self.earned.max(cost);
     }
 
     pub(super) fn limit(&mut self, cost: f64) {

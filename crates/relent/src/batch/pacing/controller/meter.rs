@@ -15,13 +15,11 @@ use super::extra::Scale;
 const GRAIN: Duration = Duration::from_millis(10);
 /// A measurement spans a second, as services count by the second. On a slow one it spans this many entries instead,
 /// within this many seconds.
-const LONG_SPAN: (f64, f64) = (8.0, 4.0);
+const LONG_SPAN: (f64, f64) = (16.0, 6.0);
 /// Replies are kept for this many seconds. The average over them holds the estimate up through a short dip.
 const MEMORY_SECONDS: f64 = 7.0;
-/// A throttle younger than this share of the span is too close to measure from. The first ones may be closer, as there
-/// is nothing better yet.
-const MIN_AGE: f64 = 0.4;
-const MIN_FIRST_AGE: f64 = 0.075;
+/// A throttle younger than this share of the span is too close to measure from.
+const MIN_AGE: f64 = 0.05;
 
 #[derive(Default)]
 pub(super) struct Meter {
@@ -75,12 +73,11 @@ impl Meter {
         let unseen =
             self.assumed.map_or(0.0, |(began, rate)| rate * (span - (now - began).as_secs_f64()).max(0.0));
         let over_span = (total + unseen - before_span.map_or(0.0, |reading| reading.total)) / span;
-        let oldest = throttles().next().filter(|throttle| age(throttle) >= span);
-        let ages = span * if oldest.is_some() { MIN_AGE } else { MIN_FIRST_AGE }..span;
         let recent = throttles()
-            .filter(|throttle| ages.contains(&age(throttle)) && throttle.total < self.total)
+            .filter(|throttle| (span * MIN_AGE..span).contains(&age(throttle)) && throttle.total < self.total)
             .map(|throttle| (total - throttle.total) / age(throttle))
             .fold(over_span, f64::min);
+        let oldest = throttles().next().filter(|throttle| age(throttle) >= span);
         recent.max(oldest.map_or(0.0, |throttle| (self.total - throttle.total) / age(throttle)))
     }
 }

@@ -7,9 +7,11 @@ mod background;
 mod extra;
 mod in_flight;
 mod meter;
+mod slide;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod transitions;
 
 use std::time::Duration;
 
@@ -19,40 +21,23 @@ use self::background::Background;
 use self::extra::{Extra, Scale};
 use self::in_flight::InFlight;
 use self::meter::Meter;
+use self::slide::Slide;
 pub(super) use self::tally::Tally;
 use crate::batch::api::Limits;
 use crate::retry::deadline::later;
 
 /// After this long without a request, what was learned is too old to trust.
 const IDLE: Duration = Duration::from_secs(60);
-/// The share of the measured capacity that is safe. The rest is left to the extra.
-const SAFE_SHARE: f64 = 0.98;
-/// Units a second, about what the smallest tables are given. A lower rate would take long to correct.
-const MIN_RATE: f64 = 5.0;
-/// The least rate after a first throttle that spared most of its request: the run may just be too young to measure.
-const MIN_FIRST_RATE: f64 = 80.0;
 /// Entries wait for this many seconds' worth, so that requests are not tiny.
-const BATCH_SECONDS: f64 = 0.05;
+const BATCH_SECONDS: f64 = 0.015;
 /// A run of one request may overdraw the rate by this many seconds' worth, rather than be split.
 const BURST_SECONDS: f64 = 0.15;
 /// Unused rate is saved for this many seconds: less than any service saves it for.
-const SAVED_SECONDS: f64 = 0.4;
+const SAVED_SECONDS: f64 = 0.5;
+/// An idle key's partition has a second's worth saved. This much of it is counted on.
+const IDLE_KEY_SECONDS: f64 = 0.9;
 /// An entry that costs more than this many seconds' worth holds up the next no longer: its cost may be overstated.
 const MAX_DEBT_SECONDS: f64 = 5.0;
-/// The pause after a cut, in seconds. It lets a little capacity build up, and is longer when more was wasted.
-const PAUSE: (f64, f64) = (0.07, 0.3);
-/// The share of a pause's worth that the service is counted on to have saved.
-const SAVED_IN_PAUSE: f64 = 0.9;
-/// A rate that falls below this share of the last may be a bad measurement, so the search for more resumes at once.
-const SURPRISING_FALL: f64 = 0.75;
-/// The time between the probes of a closed service, in seconds.
-const PROBE_GAP: (f64, f64) = (0.05, 1.0);
-/// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
-const PROBE_GAP_SHARE: f64 = 0.07;
-/// A closure this long is no mere end of a rate window, so the capacity that follows it is probably the earlier one.
-const LONG_CLOSURE: Duration = Duration::from_millis(1500);
-/// The entries in flight when nothing shows that the service has room for more.
-const FEW_ENTRIES: f64 = 3.0;
 /// A request of this many entries is not throttled whole by a limit on entries that has just shown no strain.
 const LARGE_REQUEST: f64 = 16.0;
 
@@ -70,7 +55,6 @@ pub(super) struct Controller {
     phase: Phase,
     /// The safe rate, in units a second. It is 0 until it has been measured.
     rate: f64,
-    min_rate: f64,
     /// What the safe rate has earned and not yet spent.
     tokens: f64,
     updated: Instant,
@@ -86,6 +70,7 @@ pub(super) struct Controller {
     last_sent: Instant,
     extra: Extra,
     meter: Meter,
+    slide: Slide,
     background: Background,
     in_flight: InFlight,
 }
@@ -122,10 +107,7 @@ pub(super) struct Sent {
 
 impl Controller {
     pub(super) fn new(limits: &Limits, now: Instant) -> Self {
-        // An aggregate is throttled whole, so one throttle looks like a large loss, and a smaller aggregate is no likelier
-        // to pass. The rate, in KiB, stays at one full aggregate a second or more.
-        let min_rate = limits.aggregation.map_or(MIN_RATE, |limits| limits.max_key_bytes as f64 / 1024.0);
-        Self { min_rate, ..Self::starting(limits.start_window, now) }
+        Self::starting(limits.start_window, now)
     }
 
     pub(super) fn at_rate(limits: &Limits, rate: f64, now: Instant) -> Self {
@@ -138,17 +120,16 @@ impl Controller {
         controller
     }
 
-    /// For a key that has been idle, so that its partition has most of a second's worth saved.
+    /// For a key that has been idle.
     pub(super) fn for_heavy_key(limits: &Limits, now: Instant) -> Self {
         let controller = Self::at_rate(limits, limits.partition_rate, now);
-        Self { tokens: controller.rate * SAVED_IN_PAUSE, ..controller }
+        Self { tokens: controller.rate * IDLE_KEY_SECONDS, ..controller }
     }
 
     fn starting(start_window: f64, now: Instant) -> Self {
         Self {
             phase: Phase::Starting,
             rate: 0.0,
-            min_rate: MIN_RATE,
             tokens: 0.0,
             updated: now,
             paused_until: now,
@@ -160,6 +141,7 @@ impl Controller {
             last_sent: now,
             extra: Extra::new(start_window, now),
             meter: Meter::default(),
+            slide: Slide::default(),
             background: Background::default(),
             in_flight: InFlight::default(),
         }
@@ -268,7 +250,7 @@ impl Controller {
             return;
         }
         let is_congested = match is_news {
-            true => self.background.record(reply, self.entries_per_second()),
+            true => self.background.record(reply),
             false => !self.background.explains_late_reply(reply),
         };
         if is_congested {
@@ -300,13 +282,9 @@ impl Controller {
         Scale { rate: self.rate, entry_cost: self.entry_cost, round_trip }
     }
 
-    fn entries_per_second(&self) -> f64 {
-        (self.rate + self.extra.earned() / self.scale().round_trip.max(0.002)) / self.entry_cost
-    }
-
     fn advance(&mut self, now: Instant) {
         if self.is_idle(now) && self.in_flight.is_empty() {
-            self.replace(Self { min_rate: self.min_rate, ..Self::starting(self.extra.start_window(), now) });
+            self.replace(Self::starting(self.extra.start_window(), now));
         }
         if self.in_flight.drop_overdue(now) {
             self.extra.shrink(f64::INFINITY);
@@ -337,78 +315,5 @@ impl Controller {
         // More in flight on a full link would only lengthen its queue.
         let earning = if self.in_flight.is_queueing() { 0.0 } else { sent.extra };
         self.extra.earn(earning, self.in_flight.extra, sent.at, self.scale(), now);
-    }
-
-    fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
-        let before = self.rate;
-        (self.phase, self.cuts, self.accepted_since_cut) = (Phase::Paced, self.cuts + 1, false);
-        let was_climbing = sent.extra > 0.0 && self.extra.earned() > self.entry_cost / 10.0;
-        self.background.learn(was_climbing);
-        self.rate = self.measure(now);
-        self.extra.end();
-        if before == 0.0 && reply.throttled <= reply.entries / 2.0 {
-            self.rate = self.rate.max(MIN_FIRST_RATE);
-        }
-        let pause = (self.extra.seconds_in_debt(self.scale()) / 2.0).clamp(PAUSE.0, PAUSE.1);
-        self.paused_until = now + Duration::from_secs_f64(pause);
-        // What the service saves in the pause is left there, as a margin.
-        self.tokens = self.tokens.min(0.0) - self.rate * pause * SAVED_IN_PAUSE;
-        if self.rate < before * SURPRISING_FALL {
-            self.extra.forgive_debt();
-        }
-        self.reset_window();
-    }
-
-    /// A late reply completes the measurement of the last cut, but cannot raise it.
-    fn correct_rate(&mut self, now: Instant) {
-        if let Some(before) = self.rate() {
-            self.rate = before.min(self.measure(now));
-            // The tokens stand for a time. A debt from the higher rate would otherwise take many seconds to pay.
-            self.tokens *= self.rate / before;
-        }
-    }
-
-    fn close(&mut self, now: Instant) {
-        (self.phase, self.cuts) = (Phase::Closed { since: now }, self.cuts + 1);
-        self.background.forget_latest();
-        self.pause_between_probes(Duration::ZERO, now);
-    }
-
-    fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
-        // On a slow service, probes are a small part of what it would accept: one entry in six.
-        let least = self.rate().map_or(0.0, |rate| (self.entry_cost * 6.0 / rate).min(PAUSE.1));
-        let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).max(least).clamp(PROBE_GAP.0, PROBE_GAP.1);
-        self.paused_until = now + Duration::from_secs_f64(gap);
-    }
-
-    fn reopen(&mut self, closed_for: Duration, now: Instant) {
-        (self.tokens, self.paused_until) = (0.0, now);
-        if self.rate == 0.0 {
-            // The start window has just proved too large.
-            self.extra.limit(self.entry_cost * FEW_ENTRIES);
-            self.phase = Phase::Starting;
-            return;
-        }
-        self.phase = Phase::Paced;
-        // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
-        self.extra.forgive_debt();
-        if closed_for > LONG_CLOSURE {
-            self.extra.restore();
-        }
-        self.reset_window();
-    }
-
-    /// The rate at which to send, so that what is accepted is just under the capacity. Only half of the background is
-    /// made up for, since some of it may be congestion.
-    fn measure(&self, now: Instant) -> f64 {
-        let accepted = self.meter.capacity(self.scale(), now) * SAFE_SHARE;
-        (accepted / (1.0 - self.background.share() / 2.0)).max(self.min_rate)
-    }
-
-    /// Early in a run the rate is a rough guess. So no more goes in flight than a round trip at the most that has been
-    /// seen to pass, which is everything so far in one second.
-    fn reset_window(&mut self) {
-        let seen = self.meter.total() * self.scale().round_trip.max(0.02);
-        self.window = self.in_flight.cost + seen.max(self.entry_cost * FEW_ENTRIES);
     }
 }

@@ -18,6 +18,14 @@ impl Tally {
         self.throttled == self.entries
     }
 
+    pub(in crate::batch::pacing) fn as_one_entry(self) -> Self {
+        if self.entries == 0.0 {
+            self
+        } else {
+            Self { entries: 1.0, throttled: self.throttled / self.entries, ..self }
+        }
+    }
+
     pub(in crate::batch::pacing) fn add(&mut self, other: Self) {
         self.entries += other.entries;
         self.cost += other.cost;

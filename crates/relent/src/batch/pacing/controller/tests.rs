@@ -2,9 +2,10 @@ use super::*;
 
 const ROUND_TRIP: Duration = Duration::from_millis(20);
 
-/// A controller that always has entries of one unit waiting, and sends one request at a time.
+/// A controller that always has entries waiting, and sends one request at a time.
 struct Sender {
     controller: Controller,
+    entry_cost: f64,
     start: Instant,
     now: Instant,
     sent: f64,
@@ -14,7 +15,8 @@ struct Sender {
 impl Sender {
     fn new() -> Self {
         let now = Instant::now();
-        Self { controller: Controller::starting(25.0, now), start: now, now, sent: 0.0, accepted: 0.0 }
+        let controller = Controller::starting(25.0, now);
+        Self { controller, entry_cost: 1.0, start: now, now, sent: 0.0, accepted: 0.0 }
     }
 
     /// Sends for some seconds, to a service that is given the time and a request's size, and says how many it takes.
@@ -27,11 +29,16 @@ impl Sender {
                 self.now = allowance.due;
                 continue;
             }
-            let entries = allowance.cost.ceil().max(1.0);
-            let request = self.controller.send(entries, entries, self.now);
+            let entries = (allowance.cost / self.entry_cost).ceil().max(1.0);
+            let request = self.controller.send(entries * self.entry_cost, entries, self.now);
             let throttled = entries - service((self.now - self.start).as_secs_f64(), entries);
             self.now += ROUND_TRIP;
-            self.controller.record_reply(request, reply(entries, throttled), self.now);
+            let (cost, throttled_cost) = (entries * self.entry_cost, throttled * self.entry_cost);
+            self.controller.record_reply(
+                request,
+                Tally { entries, cost, throttled, throttled_cost },
+                self.now,
+            );
             (self.sent, self.accepted) = (self.sent + entries, self.accepted + entries - throttled);
         }
         ((self.accepted - accepted) / seconds as f64, (self.sent - sent) / (self.accepted - accepted))
@@ -225,4 +232,40 @@ fn repeated_closures_do_not_hold_a_slow_start_at_the_least_rate() {
         let (rate, _) = sender.run(20, &mut service);
         assert!(rate > 200.0, "{closed} s in every {period}: {rate}");
     }
+}
+
+#[test]
+fn a_service_that_closes_for_part_of_every_second_does_not_wear_the_rate_away() {
+    for (closed, period) in [(0.3, 1.0), (0.5, 1.25), (0.6, 1.4)] {
+        let (mut sender, mut capacity) = (Sender::new(), bucket(300.0));
+        sender.run(10, &mut capacity);
+        let mut service = |time, entries| if time % period < closed { 0.0 } else { capacity(time, entries) };
+        sender.run(40, &mut service);
+        let (rate, _) = sender.run(20, &mut service);
+        assert!(rate > 150.0, "{closed} s in every {period}: {rate}");
+    }
+}
+
+#[test]
+fn a_real_fall_in_fixed_windows_is_not_taken_for_a_slide() {
+    let (mut sender, mut window) = (Sender::new(), (0.0, 0.0));
+    for capacity in [2000.0, 200.0] {
+        let mut service = |time: f64, entries: f64| {
+            let used = if window.0 == time.floor() { window.1 } else { 0.0 };
+            let taken = entries.min(capacity - used).max(0.0);
+            window = (time.floor(), used + taken);
+            taken
+        };
+        sender.run(10, &mut service);
+        let (rate, sends) = sender.run(20, &mut service);
+        assert!(rate > capacity * 0.9 && sends < 1.1, "{capacity}: {rate}, {sends}");
+    }
+}
+
+#[test]
+fn a_service_that_takes_two_entries_a_second_is_seldom_sent_a_third() {
+    let (mut sender, mut service) = (Sender { entry_cost: 500.0, ..Sender::new() }, bucket(2.05));
+    sender.run(20, &mut service);
+    let (rate, sends) = sender.run(200, &mut service);
+    assert!(rate > 1.9 && sends < 1.15, "{rate}, {sends}");
 }

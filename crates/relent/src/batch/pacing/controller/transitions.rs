@@ -1,0 +1,124 @@
+//! What the controller does when the service throttles, closes, and opens again.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Controller, Phase, Sent, Tally};
+
+/// The share of the measured capacity that is safe. The rest is left to the extra.
+const SAFE_SHARE: f64 = 0.965;
+/// Units a second, about what the smallest tables are given. A lower rate would take long to correct.
+const MIN_RATE: f64 = 5.0;
+/// The least rate after a first throttle that spared most of its request: the run may just be too young to measure.
+const MIN_FIRST_RATE: f64 = 250.0;
+/// The pause after a cut, in seconds. It lets a little capacity build up, and is longer when more was wasted.
+const PAUSE: (f64, f64) = (0.07, 0.15);
+/// After a cut, the service gets time to save at least this much of an entry. It has about half of one already.
+const MIN_MARGIN: f64 = 0.7;
+/// Earned extra of this share of an entry shows a climb. A slow service lets little more be earned before it throttles.
+const CLIMBING: f64 = 0.03;
+/// A rate that falls below this share of the last may be a bad measurement, so the search for more resumes at once.
+const SURPRISING_FALL: f64 = 0.75;
+/// It resumes from this share of the fall. If the fall was real, that is all that is wasted.
+const RETRIED_SHARE_OF_FALL: f64 = 0.2;
+/// The time between the probes of a closed service, in seconds.
+const PROBE_GAP: (f64, f64) = (0.18, 0.6);
+/// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
+const PROBE_GAP_SHARE: f64 = 0.15;
+/// A closure this long is no mere end of a rate window, so the capacity that follows it is probably the earlier one.
+const LONG_CLOSURE: Duration = Duration::from_millis(1500);
+/// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
+const MISSED_ENTRIES: f64 = 5.0;
+/// The entries in flight when nothing shows that the service has room for more.
+const FEW_ENTRIES: f64 = 3.0;
+
+impl Controller {
+    pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
+        let before = self.rate;
+        (self.phase, self.cuts, self.accepted_since_cut) = (Phase::Paced, self.cuts + 1, false);
+        let was_climbing = sent.extra > 0.0 && self.extra.earned() > self.entry_cost * CLIMBING;
+        self.background.learn(was_climbing);
+        self.rate = self.measure(now);
+        self.slide.record_cut(before, self.rate);
+        self.extra.end();
+        if before == 0.0 && reply.throttled <= reply.entries / 2.0 {
+            self.rate = self.rate.max(MIN_FIRST_RATE);
+        }
+        let pause = (self.extra.seconds_in_debt(self.scale()) / 2.0).clamp(PAUSE.0, PAUSE.1);
+        self.paused_until = now + Duration::from_secs_f64(pause);
+        // What the service saves in the pause is left there, as a margin.
+        self.tokens = self.tokens.min(0.0) - (self.rate * pause).max(self.entry_cost * MIN_MARGIN);
+        self.doubt_a_fall(before);
+        self.reset_window();
+    }
+
+    /// A late reply completes the measurement of the last cut, but cannot raise it.
+    pub(super) fn correct_rate(&mut self, now: Instant) {
+        if let Some(before) = self.rate() {
+            self.rate = before.min(self.measure(now));
+            // The tokens stand for a time. A debt from the higher rate would otherwise take many seconds to pay.
+            self.tokens *= self.rate / before;
+            self.doubt_a_fall(before);
+        }
+    }
+
+    fn doubt_a_fall(&mut self, before: f64) {
+        // At the least rate a debt takes so long to pay that the next throttle can come first, every time.
+        if self.rate < before * SURPRISING_FALL || self.rate <= MIN_RATE {
+            self.extra.forgive_debt();
+            self.extra.grant((before - self.rate) * self.scale().round_trip * RETRIED_SHARE_OF_FALL);
+        }
+    }
+
+    pub(super) fn close(&mut self, now: Instant) {
+        (self.phase, self.cuts) = (Phase::Closed { since: now }, self.cuts + 1);
+        self.background.forget_latest();
+        self.pause_between_probes(Duration::ZERO, now);
+    }
+
+    pub(super) fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
+        // A probe that comes before the service has saved an entry would be throttled even if it were open.
+        let one_entry = self.rate().map_or(0.0, |rate| self.entry_cost / rate);
+        let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).max(one_entry).clamp(PROBE_GAP.0, PROBE_GAP.1);
+        self.paused_until = now + Duration::from_secs_f64(gap);
+    }
+
+    pub(super) fn reopen(&mut self, closed_for: Duration, now: Instant) {
+        (self.tokens, self.paused_until) = (0.0, now);
+        if self.rate == 0.0 {
+            // The start window has just proved too large.
+            self.extra.limit(self.entry_cost * FEW_ENTRIES);
+            self.phase = Phase::Starting;
+            return;
+        }
+        self.phase = Phase::Paced;
+        // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
+        self.extra.forgive_debt();
+        if closed_for > LONG_CLOSURE {
+            self.extra.restore();
+        }
+        if self.rate * closed_for.as_secs_f64() >= self.entry_cost * MISSED_ENTRIES
+            && let Some(rate) = self.slide.end(self.rate)
+        {
+            // Sending less has not kept the service open, so the time that it was closed is made up for.
+            (self.rate, self.tokens) = (rate, rate * closed_for.as_secs_f64().min(1.0));
+            self.extra.grant(self.entry_cost * FEW_ENTRIES);
+        }
+        self.reset_window();
+    }
+
+    /// The rate at which to send, so that what is accepted is just under the capacity. Only half of the background is
+    /// made up for, since some of it may be congestion.
+    fn measure(&self, now: Instant) -> f64 {
+        let accepted = self.meter.capacity(self.scale(), now) * SAFE_SHARE;
+        (accepted / (1.0 - self.background.share() / 2.0)).max(MIN_RATE)
+    }
+
+    /// Early in a run the rate is a rough guess. So no more goes in flight than a round trip at the most that has been
+    /// seen to pass, which is everything so far in one second.
+    fn reset_window(&mut self) {
+        let seen = self.meter.total() * self.scale().round_trip.max(0.02);
+        self.window = self.in_flight.cost + seen.max(self.entry_cost * FEW_ENTRIES);
+    }
+}
