@@ -16,7 +16,7 @@ const KINDS: [&str; 8] =
 
 #[derive(Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 100_000)]
+    #[arg(long, default_value_t = 400_000)]
     first_seed: u64,
     #[arg(long, default_value_t = 1_000)]
     runs: u64,
@@ -72,8 +72,11 @@ pub fn print(runs: &[Run], options: &Options) {
     );
     println!("|---|---|---|---|---|---|---|");
     let row = |name: &str, scores: Vec<Score>| {
+        if scores.is_empty() {
+            return;
+        }
         let figures = [|it: &Score| it.time, |it: &Score| it.sends].map(|of| {
-            [0.5, 0.95].map(|share| format!("{:.2}", percentile(scores.iter().map(of), share))).join(" | ")
+            [0.5, 0.95].map(|share| format!("{:.3}", percentile(scores.iter().map(of), share))).join(" | ")
         });
         let failed = scores.iter().filter(|score| score.failed > 0).count();
         println!("| {name} | {} | {} | {failed} |", scores.len(), figures.join(" | "));
@@ -84,7 +87,7 @@ pub fn print(runs: &[Run], options: &Options) {
         row(&format!("relent, \"{kind}\""), of_kind.map(|run| run.ours).collect());
     }
     row("relent, on the loops' runs", runs.iter().filter(|run| run.is_sampled).map(|run| run.ours).collect());
-    for (at, width) in WIDTHS.into_iter().enumerate().filter(|_| options.loops_up_to > 0.0) {
+    for (at, width) in WIDTHS.into_iter().enumerate() {
         row(
             &format!("backon × {width}"),
             runs.iter().filter(|run| run.is_sampled).map(|run| run.loops[at]).collect(),
@@ -94,7 +97,10 @@ pub fn print(runs: &[Run], options: &Options) {
         run.loops.iter().filter(|it| it.failed == 0).map(|it| it.seconds).fold(f64::INFINITY, f64::min)
     };
     let losses: Vec<&Run> = runs.iter().filter(|run| run.ours.seconds > 1.5 * best_loop(run) + 1.0).collect();
-    println!("\n{} runs took over 1.5 × the best loop's time and a second.", losses.len());
+    match options.loops_up_to > 0.0 {
+        true => println!("\n{} runs took over 1.5 × the best loop's time and a second.", losses.len()),
+        false => println!("\nThe loops were not run."),
+    }
     let line = |run: &&Run| {
         let Score { seconds, time, sends, failed } = run.ours;
         println!(

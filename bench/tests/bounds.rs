@@ -112,3 +112,10 @@ fn throttles_that_come_at_any_rate_leave_an_aggregating_shard_faster_than_a_plai
     let (rate, _) = relent_bench::bytes::one_shard(true, relent_kinesis::Order::Any, 1_000, 60_000, 0.3);
     assert!(rate >= 2_000.0, "{rate}");
 }
+
+/// The bucket starts empty, so the first rate is less than one entry a second, and the table is closed most of the time.
+#[test]
+fn large_entries_do_not_hold_a_poor_first_measurement_for_good() {
+    let score = Case::new(100_730).score(Sender::Relent, 5.0);
+    assert_eq!(score.failed, 0, "{score:?}");
+}

@@ -5,11 +5,12 @@
 
 use tokio::time::Instant;
 
-/// The share of the rate that may be wasted on looking for more: usually, and at most.
-const WASTE_SHARE: (f64, f64) = (0.007, 0.07);
-/// Within those bounds, this many entries a second are tried. A change on a slow service would otherwise go unseen for
-/// minutes.
-const MIN_TRIES: f64 = 0.3;
+/// The share of the rate that may be wasted on looking for more.
+const WASTE_SHARE: f64 = 0.007;
+/// On a slow service it is this share, or a change would go unseen for minutes.
+const SLOW_WASTE_SHARE: f64 = 0.07;
+/// That is kept within this many entries a second. With fewer, a rate that is wrongly low could stay so for good.
+const SLOW_TRIES: (f64, f64) = (0.14, 0.3);
 /// Unspent credit stops at a round trip's worth of the rate, or at this many entries if that is more.
 const MAX_CREDIT: f64 = 4.0;
 /// A debt is forgiven past this many seconds of credit: one bad overshoot must not stop the search for long.
@@ -33,7 +34,8 @@ pub(super) struct Scale {
 
 impl Scale {
     fn credit_per_second(self) -> f64 {
-        (self.entry_cost * MIN_TRIES).max(self.rate * WASTE_SHARE.0).min(self.rate * WASTE_SHARE.1)
+        let when_slow = (self.rate * SLOW_WASTE_SHARE).min(self.entry_cost * SLOW_TRIES.1);
+        when_slow.max(self.entry_cost * SLOW_TRIES.0).max(self.rate * WASTE_SHARE)
     }
 
     fn max_debt(self) -> f64 {
