@@ -20,7 +20,7 @@ pub struct Options {
     first_seed: u64,
     #[arg(long, default_value_t = 1_000)]
     runs: u64,
-    /// Runs the backon loops on loads of up to this many units, and on any other where one could be much faster
+    /// Runs the backon loops on loads of up to this many units, and on any other where one could be much faster. 0 runs none
     #[arg(long, default_value_t = 3_000.0)]
     loops_up_to: f64,
     /// Skips loads of more units than this, for a quick look
