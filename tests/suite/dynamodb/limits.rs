@@ -73,13 +73,15 @@ async fn a_table_that_closes_is_waited_for_but_not_for_ever() {
 #[tokio::test(start_paused = true)]
 async fn when_our_cap_stops_the_sdk_only_the_exhausted_entries_fail() {
     let (service, client) = dynamodb();
-    let refuse = || Fault::RefuseEntries(vec![0]);
-    // "old" comes back once, and then shares its last attempt with the second write to "k".
-    service.wire().inject(WRITE, Faults::script([refuse(), Fault::ServerError]));
+    let [refuse_first, accept] = [vec![0], vec![]].map(Fault::RefuseEntries);
+    // "old" comes back once, and then shares its last attempt with the third write to "k".
+    service.wire().inject(WRITE, Faults::script([refuse_first, accept, Fault::ServerError]));
     let policy = Policy::builder().max_attempts(2).initial_delay(ms(1)).build().unwrap();
-    let writer = Writer::new(&client, "table").key("pk", None).policy(policy);
-    let incomplete = writer.write_all([put("old", 0), put("k", 1), put("k", 2)]).await.unwrap_err();
-    assert_eq!(keys_sent(&service.wire().requests(WRITE)), [vec!["old", "k"], vec!["old", "k"], vec!["k"]]);
+    let writer = Writer::new(&client, "table").key("pk", None).policy(policy).max_in_flight(1);
+    let incomplete =
+        writer.write_all([put("old", 0), put("k", 1), put("k", 2), put("k", 3)]).await.unwrap_err();
+    let sent = keys_sent(&service.wire().requests(WRITE));
+    assert_eq!(sent, [vec!["old", "k"], vec!["k"], vec!["old", "k"], vec!["k"]]);
     assert_eq!(incomplete.into_items(), [put("old", 0)]);
 }
 

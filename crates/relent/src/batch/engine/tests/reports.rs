@@ -103,12 +103,12 @@ async fn advice_comes_when_throttling_lasts_or_costs_an_entry() {
 #[tokio::test(start_paused = true)]
 async fn the_callers_own_request_counts_as_the_first() {
     let writer = Writer::new(Fake::always(limits(), ACCEPT));
-    let reply: Reply =
-        Ok([None, Some(Class::Throttled), Some(Class::Permanent)].map(|it| it.map(BatchError::new)).into());
+    let classes = [None, Some(Class::Throttled), Some(Class::Permanent), Some(Class::Throttled)];
+    let reply: Reply = Ok(classes.map(|it| it.map(BatchError::new)).into());
     let incomplete = writer.drain(items(4), reply).await.unwrap_err();
-    assert_eq!((causes(&incomplete), sizes(&writer)), (vec![(Cause::Rejected, 1)], vec![1]));
+    assert_eq!((causes(&incomplete), sizes(&writer)), (vec![(Cause::Rejected, 1)], vec![1, 1]));
     let report = incomplete.report();
-    assert_eq!((report.succeeded(), report.requests(), report.attempts(), report.throttled()), (3, 2, 5, 1));
+    assert_eq!((report.succeeded(), report.requests(), report.attempts(), report.throttled()), (3, 3, 6, 2));
     assert!(writer.status().learned_rate().is_some());
 }
 

@@ -9,8 +9,12 @@ use super::Tally;
 const MAX_SHARE: f64 = 0.4;
 /// What was known counts for this many entries beside those since the last cut: at first, and at most.
 const MEMORY_ENTRIES: (f64, f64) = (8.0, 65.0);
+/// The share that is assumed until the first cut, so that a few throttles by chance do not end the start.
+const START_SHARE: f64 = 0.16;
+/// It is less for a request of more entries than this, where a wrong guess would waste more.
+const START_ENTRIES: f64 = 25.0;
 /// A climb in search of capacity causes up to this share of throttles, which must not pass for background.
-const CLIMB_SHARE: f64 = 0.02;
+const CLIMB_SHARE: f64 = 0.008;
 /// The limit of the CUSUM test, in standard deviations of one entry. Chance seldom passes it.
 const LIMIT: f64 = 6.0;
 /// The excess that the test lets pass, in the same unit. It covers the error in the share.
@@ -41,9 +45,13 @@ impl Background {
     }
 
     /// Takes in a reply, and returns whether more is being throttled than the share explains.
-    pub(super) fn record(&mut self, reply: Tally) -> bool {
-        let deviation = (self.share * (1.0 - self.share)).sqrt();
-        let explained = reply.entries * (self.share + ALLOWANCE * deviation);
+    pub(super) fn record(&mut self, reply: Tally, is_starting: bool) -> bool {
+        let may_be_chance = is_starting && reply.throttled <= reply.entries / 2.0;
+        let assumed =
+            if may_be_chance { START_SHARE * (START_ENTRIES / reply.entries).min(1.0) } else { 0.0 };
+        let share = self.share.max(assumed);
+        let deviation = (share * (1.0 - share)).sqrt();
+        let explained = reply.entries * (share + ALLOWANCE * deviation);
         self.excess = (self.excess + reply.throttled - explained).max(0.0);
         self.latest.add(reply);
         if self.excess == 0.0 {

@@ -6,7 +6,7 @@
 use tokio::time::Instant;
 
 /// The share of the rate that may be wasted on looking for more.
-const WASTE_SHARE: f64 = 0.007;
+const WASTE_SHARE: f64 = 0.006;
 /// On a slow service it is this share, or a change would go unseen for minutes.
 const SLOW_WASTE_SHARE: f64 = 0.07;
 /// That is kept within this many entries a second. With fewer, a rate that is wrongly low could stay so for good.
@@ -15,18 +15,22 @@ const SLOW_TRIES: (f64, f64) = (0.14, 0.3);
 const MAX_CREDIT: f64 = 4.0;
 /// A debt is forgiven past this many seconds of credit: one bad overshoot must not stop the search for long.
 const MAX_DEBT_SECONDS: f64 = 0.8;
-/// What is earned grows e-fold in this many seconds.
-const GROWTH_SECONDS: f64 = 0.3;
-/// At the start that time is short, and lengthens. A long climb means a deep bucket, and a fall from a great height.
-const START_GROWTH_SECONDS: (f64, f64) = (0.12, 1.0);
-/// The most growth in a round trip, at the start and later. It bounds the overshoot when round trips are long.
-const MAX_GROWTH: (f64, f64) = (0.6, 0.4);
+/// What is earned grows e-fold in this many seconds, above the rate that has been accepted lately.
+const SLOW_GROWTH_SECONDS: f64 = 1.1;
+/// Below that rate there is little to fear, and at the start much to gain.
+const FAST_GROWTH_SECONDS: f64 = 0.19;
+/// Under this many entries a second growth quickens too, as an overshoot wastes one entry however steep it is.
+const SLOW_SERVICE: f64 = 55.0;
+/// The most growth in a round trip. It bounds the overshoot when round trips are long.
+const MAX_GROWTH: f64 = 0.7;
 
 /// The sizes that the controller's amounts are relative to.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Scale {
     /// The safe rate, or 0 before it is measured.
     pub(super) rate: f64,
+    /// The accepted rate, averaged over the last few seconds.
+    pub(super) recent_rate: f64,
     pub(super) entry_cost: f64,
     /// In seconds.
     pub(super) round_trip: f64,
@@ -48,7 +52,7 @@ pub(super) struct Extra {
     credit: f64,
     earned: f64,
     earned_before_cut: f64,
-    earning_since: Option<Instant>,
+    climbing_since: Option<Instant>,
     last_reply: Instant,
 }
 
@@ -60,7 +64,7 @@ impl Extra {
             credit: 0.0,
             earned,
             earned_before_cut: 0.0,
-            earning_since: None,
+            climbing_since: None,
             last_reply: now,
         }
     }
@@ -73,12 +77,12 @@ impl Extra {
         self.earned
     }
 
-    pub(super) fn allowed(&self) -> f64 {
-        self.credit.max(0.0) + self.earned
+    pub(super) fn earned_before_cut(&self) -> f64 {
+        self.earned_before_cut
     }
 
-    pub(super) fn seconds_in_debt(&self, scale: Scale) -> f64 {
-        -self.credit / scale.credit_per_second()
+    pub(super) fn allowed(&self) -> f64 {
+        self.credit.max(0.0) + self.earned
     }
 
     pub(super) fn accrue(&mut self, seconds: f64, scale: Scale) {
@@ -107,32 +111,35 @@ impl Extra {
         if accepted == 0.0 || self.earned > in_use {
             return;
         }
-        let earning_for = (now - *self.earning_since.get_or_insert(now)).as_secs_f64();
-        let (growth_seconds, max_growth) = match scale.rate == 0.0 {
-            true => ((earning_for / 2.0).clamp(START_GROWTH_SECONDS.0, START_GROWTH_SECONDS.1), MAX_GROWTH.0),
-            false => (GROWTH_SECONDS, MAX_GROWTH.1),
-        };
+        let growth_seconds = self.growth_seconds(scale, now).clamp(FAST_GROWTH_SECONDS, SLOW_GROWTH_SECONDS);
         // One turn of the window takes a round trip, or the time between replies when those are sparse.
         let turn = (now - sent_at).as_secs_f64().max(since_last_reply.as_secs_f64().clamp(0.002, 0.1));
-        self.earned += accepted * (turn / growth_seconds).min(max_growth);
+        self.earned += accepted * (turn / growth_seconds).min(MAX_GROWTH);
+    }
+
+    fn growth_seconds(&mut self, scale: Scale, now: Instant) -> f64 {
+        if scale.rate == 0.0 {
+            // A long first climb means a deep bucket, and a fall from a great height.
+            (now - *self.climbing_since.get_or_insert(now)).as_secs_f64() / 3.0
+        } else if self.earned < (scale.recent_rate - scale.rate) * scale.round_trip {
+            FAST_GROWTH_SECONDS
+        } else {
+            SLOW_GROWTH_SECONDS * scale.rate / scale.entry_cost / SLOW_SERVICE
+        }
     }
 
     /// At a cut.
     pub(super) fn end(&mut self) {
-        (self.earned_before_cut, self.earned, self.earning_since) = (self.earned, 0.0, None);
+        (self.earned_before_cut, self.earned, self.climbing_since) = (self.earned, 0.0, None);
     }
 
-    pub(super) fn forgive_debt(&mut self) {
-        self.credit = self.credit.max(0.0);
+    /// Goes on with the search at once, from at least this much, when a cut may not have been for lack of capacity.
+    pub(super) fn resume(&mut self, cost: f64) {
+        (self.credit, self.earned) = (self.credit.max(0.0), self.earned.max(cost));
     }
 
-    /// When the last cut turns out not to have been for lack of capacity.
-    pub(super) fn restore(&mut self) {
-        self.grant(self.earned_before_cut / 2.0);
-    }
-
-    pub(super) fn grant(&mut self, cost: f64) {
-        self.earned = self.earned.max(cost);
+    pub(super) fn add(&mut self, cost: f64) {
+        self.earned += cost;
     }
 
     pub(super) fn limit(&mut self, cost: f64) {
@@ -140,15 +147,15 @@ impl Extra {
     }
 
     pub(super) fn restart(&mut self) {
-        self.forgive_debt();
-        (self.earned, self.earning_since) = (self.earned.max(self.start_window), None);
+        self.resume(self.start_window);
+        self.climbing_since = None;
     }
 
     /// When replies fail to come. That is no sign of a rate, so the start window is left, to climb from afresh.
     pub(super) fn shrink(&mut self, cost: f64) {
         self.earned = self.earned.min((self.earned - cost).max(self.start_window));
         if self.earned <= self.start_window {
-            self.earning_since = None;
+            self.climbing_since = None;
         }
     }
 }

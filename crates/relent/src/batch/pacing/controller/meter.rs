@@ -18,6 +18,10 @@ const GRAIN: Duration = Duration::from_millis(10);
 const LONG_SPAN: (f64, f64) = (16.0, 6.0);
 /// Replies are kept for this many seconds. The average over them holds the estimate up through a short dip.
 const MEMORY_SECONDS: f64 = 7.0;
+/// A span is at least this many round trips. Replies come in bunches, and a shorter one could fall between two.
+const MIN_ROUND_TRIPS: f64 = 1.5;
+/// The recent rate is an average over about this many seconds, which spans the gaps between refills.
+const RECENT_SECONDS: f64 = 4.0;
 /// A throttle younger than this share of the span is too close to measure from.
 const MIN_AGE: f64 = 0.05;
 
@@ -26,6 +30,7 @@ pub(super) struct Meter {
     /// The latest last.
     readings: VecDeque<Reading>,
     total: f64,
+    recent_rate: f64,
     /// When it began, and the rate that is assumed for the time before.
     assumed: Option<(Instant, f64)>,
 }
@@ -47,13 +52,23 @@ impl Meter {
         self.total
     }
 
+    /// Time in which nothing was accepted does not lower it, so it outlasts a closure.
+    pub(super) fn recent_rate(&self) -> f64 {
+        self.recent_rate
+    }
+
     pub(super) fn record(&mut self, accepted: f64, was_throttled: bool, scale: Scale, now: Instant) {
-        self.total += accepted;
-        match self.readings.back_mut().filter(|last| now - last.at < GRAIN) {
-            Some(last) => {
+        (self.total, self.recent_rate) =
+            (self.total + accepted, self.recent_rate + accepted / RECENT_SECONDS);
+        match self.readings.back_mut() {
+            Some(last) if now - last.at < GRAIN => {
                 (last.total, last.was_throttled) = (self.total, last.was_throttled || was_throttled)
             }
-            None => self.readings.push_back(Reading { at: now, total: self.total, was_throttled }),
+            last => {
+                let open_for = last.filter(|_| accepted > 0.0).map_or(Duration::ZERO, |last| now - last.at);
+                self.recent_rate /= 1.0 + open_for.as_secs_f64() / RECENT_SECONDS;
+                self.readings.push_back(Reading { at: now, total: self.total, was_throttled });
+            }
         }
         let memory = MEMORY_SECONDS.max(span(scale) * 2.0);
         while self.readings.get(1).is_some_and(|second| (now - second.at).as_secs_f64() > memory) {
@@ -85,5 +100,5 @@ impl Meter {
 /// In seconds.
 fn span(scale: Scale) -> f64 {
     let for_entries = if scale.rate > 0.0 { scale.entry_cost * LONG_SPAN.0 / scale.rate } else { 0.0 };
-    for_entries.clamp(1.0, LONG_SPAN.1).max(scale.round_trip)
+    for_entries.clamp(1.0, LONG_SPAN.1).max(scale.round_trip * MIN_ROUND_TRIPS)
 }

@@ -7,6 +7,7 @@ mod background;
 mod extra;
 mod in_flight;
 mod meter;
+mod overshoot;
 mod slide;
 mod tally;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use self::background::Background;
 use self::extra::{Extra, Scale};
 use self::in_flight::InFlight;
 use self::meter::Meter;
+use self::overshoot::Overshoot;
 use self::slide::Slide;
 pub(super) use self::tally::Tally;
 use crate::batch::api::Limits;
@@ -70,6 +72,7 @@ pub(super) struct Controller {
     last_sent: Instant,
     extra: Extra,
     meter: Meter,
+    overshoot: Overshoot,
     slide: Slide,
     background: Background,
     in_flight: InFlight,
@@ -141,6 +144,7 @@ impl Controller {
             last_sent: now,
             extra: Extra::new(start_window, now),
             meter: Meter::default(),
+            overshoot: Overshoot::default(),
             slide: Slide::default(),
             background: Background::default(),
             in_flight: InFlight::default(),
@@ -250,7 +254,7 @@ impl Controller {
             return;
         }
         let is_congested = match is_news {
-            true => self.background.record(reply),
+            true => self.background.record(reply, self.phase == Phase::Starting),
             false => !self.background.explains_late_reply(reply),
         };
         if is_congested {
@@ -265,8 +269,8 @@ impl Controller {
             (false, true) => self.earn(sent, now),
             (true, true) if self.accepted_since_cut => self.cut(sent, reply, now),
             (true, true) => self.close(now),
-            (true, false) if !reply.is_all_throttled() => self.correct_rate(now),
-            (_, false) => {}
+            (true, false) => self.complete_cut(sent, reply, now),
+            (false, false) => {}
         }
     }
 
@@ -279,7 +283,12 @@ impl Controller {
 
     fn scale(&self) -> Scale {
         let round_trip = self.in_flight.round_trip().as_secs_f64();
-        Scale { rate: self.rate, entry_cost: self.entry_cost, round_trip }
+        Scale {
+            rate: self.rate,
+            recent_rate: self.meter.recent_rate(),
+            entry_cost: self.entry_cost,
+            round_trip,
+        }
     }
 
     fn advance(&mut self, now: Instant) {
@@ -293,6 +302,7 @@ impl Controller {
         self.updated = self.updated.max(now);
         let most_saved = (self.rate * SAVED_SECONDS).max(self.entry_cost);
         self.tokens = self.tokens.max((self.tokens + self.rate * seconds).min(most_saved));
+        self.overshoot.fade(seconds);
         if self.rate > 0.0 {
             self.extra.accrue(seconds, self.scale());
         }
@@ -314,6 +324,7 @@ impl Controller {
     fn earn(&mut self, sent: Sent, now: Instant) {
         // More in flight on a full link would only lengthen its queue.
         let earning = if self.in_flight.is_queueing() { 0.0 } else { sent.extra };
+        self.overshoot.record_accepted(sent.extra);
         self.extra.earn(earning, self.in_flight.extra, sent.at, self.scale(), now);
     }
 }

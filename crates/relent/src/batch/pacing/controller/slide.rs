@@ -3,8 +3,8 @@
 //! One cut brings the rate under a real limit. A service that closes for part of every second, whatever it is sent,
 //! accepts only part of any rate. Each measurement is then lower than the last, and the rate would slide to nothing.
 
-/// A rate below this share of the last has fallen. A steady limit measures closer than that.
-const FALL: f64 = 0.94;
+/// A rate below this share of the last has fallen.
+const FALL: f64 = 0.98;
 /// This many falls in a row are a slide.
 const FALLS: u32 = 2;
 /// The rate goes back to at most this many times its last. A steep fall that is real would otherwise be undone again

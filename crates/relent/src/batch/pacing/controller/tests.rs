@@ -60,6 +60,11 @@ fn bucket(rate: f64) -> impl FnMut(f64, f64) -> f64 {
     }
 }
 
+/// `open`, but closed for the first `closed` seconds of every `period`.
+fn closing(closed: f64, period: f64, mut open: impl FnMut(f64, f64) -> f64) -> impl FnMut(f64, f64) -> f64 {
+    move |time, entries| if time % period < closed { 0.0 } else { open(time, entries) }
+}
+
 #[test]
 fn it_has_no_rate_until_something_is_throttled() {
     let mut sender = Sender::new();
@@ -226,8 +231,7 @@ fn repeated_closures_do_not_hold_a_slow_start_at_the_least_rate() {
     for (closed, period) in [(0.5, 2.0), (1.0, 2.4), (1.3, 4.3)] {
         let mut sender = Sender::new();
         sender.run(10, bucket(5.0));
-        let mut capacity = bucket(300.0);
-        let mut service = |time, entries| if time % period < closed { 0.0 } else { capacity(time, entries) };
+        let mut service = closing(closed, period, bucket(300.0));
         sender.run(20, &mut service);
         let (rate, _) = sender.run(20, &mut service);
         assert!(rate > 200.0, "{closed} s in every {period}: {rate}");
@@ -239,7 +243,7 @@ fn a_service_that_closes_for_part_of_every_second_does_not_wear_the_rate_away() 
     for (closed, period) in [(0.3, 1.0), (0.5, 1.25), (0.6, 1.4)] {
         let (mut sender, mut capacity) = (Sender::new(), bucket(300.0));
         sender.run(10, &mut capacity);
-        let mut service = |time, entries| if time % period < closed { 0.0 } else { capacity(time, entries) };
+        let mut service = closing(closed, period, capacity);
         sender.run(40, &mut service);
         let (rate, _) = sender.run(20, &mut service);
         assert!(rate > 150.0, "{closed} s in every {period}: {rate}");
@@ -268,4 +272,50 @@ fn a_service_that_takes_two_entries_a_second_is_seldom_sent_a_third() {
     sender.run(20, &mut service);
     let (rate, sends) = sender.run(200, &mut service);
     assert!(rate > 1.9 && sends < 1.15, "{rate}, {sends}");
+}
+
+#[test]
+fn a_few_throttles_do_not_end_the_start_but_many_do() {
+    for (entries, throttled, expected) in [
+        (25.0, 6.0, Phase::Starting),
+        (25.0, 20.0, Phase::Paced),
+        (3.0, 2.0, Phase::Paced),
+        (500.0, 120.0, Phase::Paced),
+    ] {
+        let now = Instant::now();
+        let mut controller = Controller::starting(entries, now);
+        let sent = controller.send(entries, entries, now);
+        controller.record_reply(sent, reply(entries, throttled), now + ROUND_TRIP);
+        assert_eq!(controller.phase, expected, "{throttled} of {entries}");
+    }
+}
+
+#[test]
+fn the_search_goes_on_after_throttles_that_it_did_not_cause() {
+    for (extra, is_surprise) in [(0.0, true), (10.0, false)] {
+        let limits = Limits::new("Test", 25);
+        let mut sender = Sender::new();
+        sender.controller = Controller::at_rate(&limits, 1000.0, sender.now);
+        sender.controller.extra.add(extra);
+        sender.run(1, |_, entries| entries);
+        let Sender { mut controller, now, .. } = sender;
+
+        let sent = controller.send(200.0, 200.0, now);
+        controller.record_reply(sent, reply(200.0, 195.0), now + ROUND_TRIP);
+        assert_eq!(controller.extra.earned() > 0.0, is_surprise, "{}", controller.extra.earned());
+    }
+}
+
+#[test]
+fn a_rate_that_was_accepted_lately_is_regained_faster_than_a_new_one_is_found() {
+    let [regained, found] = [4000.0, 0.0].map(|recent_rate| {
+        let (start, scale) =
+            (Instant::now(), Scale { rate: 1000.0, recent_rate, entry_cost: 1.0, round_trip: 0.02 });
+        let mut extra = Extra::new(1.0, start);
+        for now in (1..=50).map(|turn| start + ROUND_TRIP * turn) {
+            extra.earn(extra.earned(), 0.0, now - ROUND_TRIP, scale, now);
+        }
+        extra.earned() / scale.round_trip
+    });
+    assert!((3000.0..4500.0).contains(&regained) && found < 200.0, "{regained}, {found}");
 }

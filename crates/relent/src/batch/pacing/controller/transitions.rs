@@ -10,18 +10,16 @@ use super::{Controller, Phase, Sent, Tally};
 const SAFE_SHARE: f64 = 0.965;
 /// Units a second, about what the smallest tables are given. A lower rate would take long to correct.
 const MIN_RATE: f64 = 5.0;
-/// The least rate after a first throttle that spared most of its request: the run may just be too young to measure.
-const MIN_FIRST_RATE: f64 = 250.0;
-/// The pause after a cut, in seconds. It lets a little capacity build up, and is longer when more was wasted.
-const PAUSE: (f64, f64) = (0.07, 0.15);
+/// The pause after a cut lets a little capacity build up.
+const PAUSE_SECONDS: f64 = 0.12;
 /// After a cut, the service gets time to save at least this much of an entry. It has about half of one already.
 const MIN_MARGIN: f64 = 0.7;
 /// Earned extra of this share of an entry shows a climb. A slow service lets little more be earned before it throttles.
 const CLIMBING: f64 = 0.03;
 /// A rate that falls below this share of the last may be a bad measurement, so the search for more resumes at once.
-const SURPRISING_FALL: f64 = 0.75;
+const SURPRISING_FALL: f64 = 0.8;
 /// It resumes from this share of the fall. If the fall was real, that is all that is wasted.
-const RETRIED_SHARE_OF_FALL: f64 = 0.2;
+const RETRIED_SHARE_OF_FALL: f64 = 0.15;
 /// The time between the probes of a closed service, in seconds.
 const PROBE_GAP: (f64, f64) = (0.18, 0.6);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
@@ -42,32 +40,36 @@ impl Controller {
         self.rate = self.measure(now);
         self.slide.record_cut(before, self.rate);
         self.extra.end();
-        if before == 0.0 && reply.throttled <= reply.entries / 2.0 {
-            self.rate = self.rate.max(MIN_FIRST_RATE);
-        }
-        let pause = (self.extra.seconds_in_debt(self.scale()) / 2.0).clamp(PAUSE.0, PAUSE.1);
-        self.paused_until = now + Duration::from_secs_f64(pause);
+        self.paused_until = now + Duration::from_secs_f64(PAUSE_SECONDS);
         // What the service saves in the pause is left there, as a margin.
-        self.tokens = self.tokens.min(0.0) - (self.rate * pause).max(self.entry_cost * MIN_MARGIN);
+        self.tokens = self.tokens.min(0.0) - (self.rate * PAUSE_SECONDS).max(self.entry_cost * MIN_MARGIN);
         self.doubt_a_fall(before);
+        self.overshoot.record_cut(before - self.rate / SAFE_SHARE, self.entry_cost);
+        self.search_on_after_surprise(sent, reply);
         self.reset_window();
     }
 
     /// A late reply completes the measurement of the last cut, but cannot raise it.
-    pub(super) fn correct_rate(&mut self, now: Instant) {
-        if let Some(before) = self.rate() {
+    pub(super) fn complete_cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
+        if let Some(before) = self.rate().filter(|_| !reply.is_all_throttled()) {
             self.rate = before.min(self.measure(now));
             // The tokens stand for a time. A debt from the higher rate would otherwise take many seconds to pay.
             self.tokens *= self.rate / before;
             self.doubt_a_fall(before);
         }
+        self.search_on_after_surprise(sent, reply);
+    }
+
+    /// If every cut ended the search, closures that come every few round trips would hold the rate wherever it was.
+    /// Staking as much as was lost anyway at most doubles the waste.
+    fn search_on_after_surprise(&mut self, sent: Sent, reply: Tally) {
+        self.extra.add(self.overshoot.record_throttled((reply.throttled_cost - sent.extra).max(0.0)));
     }
 
     fn doubt_a_fall(&mut self, before: f64) {
         // At the least rate a debt takes so long to pay that the next throttle can come first, every time.
         if self.rate < before * SURPRISING_FALL || self.rate <= MIN_RATE {
-            self.extra.forgive_debt();
-            self.extra.grant((before - self.rate) * self.scale().round_trip * RETRIED_SHARE_OF_FALL);
+            self.extra.resume((before - self.rate) * self.scale().round_trip * RETRIED_SHARE_OF_FALL);
         }
     }
 
@@ -94,16 +96,13 @@ impl Controller {
         }
         self.phase = Phase::Paced;
         // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
-        self.extra.forgive_debt();
-        if closed_for > LONG_CLOSURE {
-            self.extra.restore();
-        }
+        self.extra.resume(if closed_for > LONG_CLOSURE { self.extra.earned_before_cut() / 2.0 } else { 0.0 });
         if self.rate * closed_for.as_secs_f64() >= self.entry_cost * MISSED_ENTRIES
             && let Some(rate) = self.slide.end(self.rate)
         {
             // Sending less has not kept the service open, so the time that it was closed is made up for.
             (self.rate, self.tokens) = (rate, rate * closed_for.as_secs_f64().min(1.0));
-            self.extra.grant(self.entry_cost * FEW_ENTRIES);
+            self.extra.resume(self.entry_cost * FEW_ENTRIES);
         }
         self.reset_window();
     }
