@@ -76,6 +76,16 @@ async fn input_that_is_sorted_by_key_goes_side_by_side() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_attempts_of_a_lone_entry_outlast_a_closure_of_a_minute() {
+    let (service, _, writer) = table(Limiter::new().total(bucket(500.0)).closed(secs(1), secs(61), None));
+    writer.write_all(pairs(0..100)).await.unwrap();
+    sleep(secs(1)).await;
+    let report = writer.write_all(pairs(100..101)).await.unwrap();
+    assert!(report.elapsed() >= secs(60) && report.attempts() <= 20, "{report}");
+    assert_eq!(service.wire().requests(WRITE).last().unwrap().applied().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn there_is_no_cliff_at_a_round_trip_of_a_second() {
     let mut round_trips_taken = Vec::new();
     for round_trip in [950, 1_000, 2_000] {

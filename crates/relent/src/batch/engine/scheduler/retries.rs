@@ -7,10 +7,13 @@ use rand::RngExt;
 use super::Scheduler;
 use crate::batch::StopReason;
 use crate::batch::api::Blame;
-use crate::batch::engine::entries::{Id, State};
+use crate::batch::engine::entries::{Entry, Id, State};
 use crate::retry::call::ClientStop;
 use crate::retry::decide::{Decider, Failing};
 use crate::{Cause, Class, Verdict};
+
+/// The attempts that an entry may spend in the hope that a closure is short.
+const QUICK_ATTEMPTS: u32 = 3;
 
 /// What the entries of one reply share as they are retried.
 pub(super) struct RetryRound {
@@ -59,11 +62,7 @@ impl Scheduler {
         if verdict.class() != Class::Permanent && self.backlog.has_expired(id) {
             return Err(Cause::Expired);
         }
-        let route = self.backlog.entries[id].route;
-        // In an outage or a closure, the short end of the jitter would use up the attempts before it is over.
-        let must_last = self.outages.is_ongoing() && matches!(round.reason, RetryReason::Released)
-            || self.outages.is_probing() && self.is_endless()
-            || self.backlog.entries[id].attempts > 3 && self.backlog.queues.is_closed(route);
+        let draw = self.jitter(id, round);
         let entry = &mut self.backlog.entries[id];
         let failing = Failing {
             class: verdict.class(),
@@ -75,7 +74,7 @@ impl Scheduler {
         let mut decider = Decider {
             retry: &self.settings.retry,
             now: self.backlog.now,
-            draw: if must_last { (1.0 + round.draw) / 2.0 } else { round.draw },
+            draw,
             retry_after: round.retry_after.max(verdict.retry_after().unwrap_or_default()),
             gives_up_early: false,
             paid: round.paid,
@@ -94,6 +93,19 @@ impl Scheduler {
                 self.adviser.cost_an_entry |= failing.class == Class::Throttled && !failing.in_doubt;
                 Err(cause)
             }
+        }
+    }
+
+    /// In an outage or a closure, the short end of the jitter would use up the attempts before it is over.
+    fn jitter(&self, id: Id, round: &RetryRound) -> f64 {
+        let Entry { attempts, route, .. } = self.backlog.entries[id];
+        let is_outage = self.outages.is_ongoing() && matches!(round.reason, RetryReason::Released)
+            || self.outages.is_probing() && self.is_endless();
+        match attempts > QUICK_ATTEMPTS && self.backlog.queues.is_closed(route) {
+            // The pacer keeps probes apart, so they need no jitter.
+            true => 1.0,
+            false if is_outage => (1.0 + round.draw) / 2.0,
+            false => round.draw,
         }
     }
 

@@ -232,7 +232,7 @@ fn with_no_keys_held_entries_wait_only_for_a_look_up_that_may_free_others() {
 }
 
 #[test]
-fn only_in_an_outage_or_a_long_closure_is_the_short_half_of_the_jitter_left_out() {
+fn an_outage_takes_the_long_half_of_the_jitter_and_a_long_closure_the_whole_backoff() {
     let [throttled, failed] =
         [Class::Throttled, Class::Transient].map(|it| RetryReason::RequestError(it, None));
     let mut run = Run::new(2);
@@ -248,7 +248,7 @@ fn only_in_an_outage_or_a_long_closure_is_the_short_half_of_the_jitter_left_out(
         run.backoff(throttled) as f64
     };
     let ratio = |attempts| backoff_after(attempts, true) / backoff_after(attempts, false);
-    assert_eq!([ratio(3), ratio(4)], [1.0, 1.5]);
+    assert_eq!([ratio(3), ratio(4)], [1.0, 2.0]);
 }
 
 #[test]
