@@ -76,6 +76,13 @@ async fn input_that_is_sorted_by_key_goes_side_by_side() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sorted_list_is_read_far_ahead_for_more_keys() {
+    let (_, _, writer) = table(Limiter::new().total(bucket(20_000.0)).each_key("pk", bucket(1_000.0)));
+    let sorted = (0..20_000).map(|index| pair(index / 5_000, index));
+    assert_within(&writer.max_buffered(700, 1).write_all(sorted).await.unwrap(), 4.0 * 1.15, 1.1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_attempts_of_a_lone_entry_outlast_a_closure_of_a_minute() {
     let (service, _, writer) = table(Limiter::new().total(bucket(500.0)).closed(secs(1), secs(61), None));
     writer.write_all(pairs(0..100)).await.unwrap();

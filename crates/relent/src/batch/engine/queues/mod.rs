@@ -15,6 +15,9 @@ use super::entries::{Entries, Entry, Id, Route};
 use crate::batch::api::{EntryInfo, Limits};
 use crate::batch::pacing::{Fate, HeavyKeys, HotKeys, Pacer, Pacers, Place, RequestCost, Waker};
 
+/// At 1,000 units a second each, this many keys fill a table's default quota with half as much to spare.
+const ENOUGH_KEYS: usize = 60;
+
 /// The ready entries of one table, shard or hot key.
 pub(super) struct CapacityQueue {
     pub(super) kind: QueueKind,
@@ -64,6 +67,8 @@ pub(super) struct Queues {
     groups: VecDeque<Group>,
     ready: usize,
     ready_bytes: usize,
+    /// The keys' queues that are not empty.
+    ready_keys: usize,
 }
 
 impl Queues {
@@ -82,6 +87,7 @@ impl Queues {
             groups: VecDeque::new(),
             ready: 0,
             ready_bytes: 0,
+            ready_keys: 0,
         }
     }
 
@@ -108,6 +114,11 @@ impl Queues {
         self.targets.len() == 1
             && self.shards.is_empty()
             && self.queues[self.last_target].ready.len >= entries
+    }
+
+    /// Whether entries wait for keys with pacers of their own, and those are too few to fill a table.
+    pub(super) fn is_held_up_by_keys(&self) -> bool {
+        (1..ENOUGH_KEYS).contains(&self.ready_keys)
     }
 
     pub(super) fn has_groups(&self) -> bool {
@@ -162,12 +173,16 @@ impl Queues {
     pub(super) fn push(&mut self, id: Id, entry: &mut Entry) {
         entry.route.queue = self.queue_for(entry.route);
         entry.times_queued = entry.times_queued.wrapping_add(1);
-        self.queues[entry.route.queue].ready.push(id, entry);
+        let queue = &mut self.queues[entry.route.queue];
+        self.ready_keys += usize::from(queue.is_empty_key());
+        queue.ready.push(id, entry);
         (self.ready, self.ready_bytes) = (self.ready + 1, self.ready_bytes + entry.bytes);
     }
 
     pub(super) fn remove(&mut self, entry: &Entry) {
-        self.queues[entry.route.queue].ready.count_out(entry);
+        let queue = &mut self.queues[entry.route.queue];
+        queue.ready.count_out(entry);
+        self.ready_keys -= usize::from(queue.is_empty_key());
         (self.ready, self.ready_bytes) = (self.ready - 1, self.ready_bytes - entry.bytes);
     }
 
@@ -291,6 +306,10 @@ impl CapacityQueue {
     fn new(kind: QueueKind, pacer: Pacer) -> Self {
         let (place, ready, hot_keys) = (Place::default(), Ready::default(), pacer.hot_keys());
         Self { kind, pacer, place, ready, lead: 0.0, hot_keys, accepted: 0.0, throttled: 0.0 }
+    }
+
+    fn is_empty_key(&self) -> bool {
+        self.ready.len == 0 && matches!(self.kind, QueueKind::Key { .. })
     }
 }
 

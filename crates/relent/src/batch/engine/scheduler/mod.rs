@@ -37,6 +37,11 @@ use crate::retry::deadline::later;
 const SMALL_RUN: usize = 8;
 /// Entries that are read long before they are sent have left the processor's cache by then.
 const READ_AHEAD: usize = 512;
+/// A list is in memory already, and the more we see of it, the less a hot key or shard holds up. So its buffer is this
+/// many times a stream's, at a few hundred bytes for each entry.
+const LIST_BUFFERS: usize = 8;
+/// It is larger still while a few keys fill it, as in sorted input. Each further key that comes up can go beside them.
+const SORTED_LIST_BUFFERS: usize = 32;
 
 /// The scheduler's way to ask the adapter about the entry in a slot.
 pub(super) trait Describe {
@@ -108,11 +113,6 @@ impl Scheduler {
         now: Instant,
     ) -> Self {
         settings.retry.idempotent = limits.idempotent;
-        if let RunKind::List(_) = kind {
-            // The entries are in memory already, and the more we see of them, the less a hot key holds up.
-            settings.max_buffered_bytes = usize::MAX;
-            settings.max_buffered_entries = settings.max_buffered_entries.saturating_mul(8);
-        }
         Self {
             backlog: Backlog::new(&limits, &settings, kind, sinks, now),
             calls: Calls::default(),
@@ -134,13 +134,11 @@ impl Scheduler {
     }
 
     pub(super) fn wants_input(&self) -> bool {
-        let Backlog { entries, ledger, stop, queues, .. } = &self.backlog;
+        let Backlog { stop, queues, .. } = &self.backlog;
         let read_ahead = self.limits.max_entries.saturating_mul(SMALL_RUN + 1).max(READ_AHEAD);
-        let (failures, failure_bytes) = ledger.sink_backlog();
         !stop.input_ended()
             && !stop.is_stopped()
-            && entries.len() + failures < self.settings.max_buffered_entries
-            && entries.memory() + failure_bytes < self.settings.max_buffered_bytes
+            && self.buffer_has_room()
             && (self.settings.coalesce
                 || self.limits.read_only
                 || self.is_endless()
@@ -304,6 +302,19 @@ impl Scheduler {
     fn update_advice(&mut self) {
         let Backlog { ledger, queues, .. } = &mut self.backlog;
         ledger.report.advice = self.adviser.advice(&ledger.report, queues.all());
+    }
+
+    fn buffer_has_room(&self) -> bool {
+        let Backlog { entries, ledger, stop, queues, .. } = &self.backlog;
+        let (failures, failure_bytes) = ledger.sink_backlog();
+        let (held, limit) = (entries.len() + failures, self.settings.max_buffered_entries);
+        match stop.kind() {
+            RunKind::List(_) if queues.is_held_up_by_keys() => {
+                held < limit.saturating_mul(SORTED_LIST_BUFFERS)
+            }
+            RunKind::List(_) => held < limit.saturating_mul(LIST_BUFFERS),
+            _ => held < limit && entries.memory() + failure_bytes < self.settings.max_buffered_bytes,
+        }
     }
 
     /// Whether the whole input is here and fits the first request, give or take `spare_bytes`.
