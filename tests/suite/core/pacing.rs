@@ -83,6 +83,29 @@ async fn a_sorted_list_is_read_far_ahead_for_more_keys() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn throttles_that_come_at_any_rate_do_not_hold_a_key_far_below_its_limit() {
+    let (service, _, writer) = table(Limiter::new().each_key("pk", bucket(1_000.0)));
+    service.wire().set_round_trip(ms(10));
+    service.wire().inject(WRITE, Faults::share_of_entries(0.05, 1));
+    let sorted = (0..24_000).map(|index| pair(index / 6_000, index));
+    assert_within(&writer.write_all(sorted).await.unwrap(), 5.0 * 1.15, 1.1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_few_throttles_that_come_at_any_rate_do_not_slow_small_runs_to_a_crawl() {
+    let (service, client) = kinesis(4);
+    service.wire().keep_data(false);
+    service.wire().set_round_trip(ms(200));
+    service.wire().inject(PUT, Faults::share_of_entries(0.03, 1));
+    let writer = relent_kinesis::Writer::new(&client, "stream").policy(attempts(20));
+    let (began, input) = (Instant::now(), records(20_000, 20_000));
+    let run = async |chunk: &[_]| drop(writer.put_all(chunk.to_vec()).await.unwrap());
+    stream::iter(input.chunks(7)).for_each_concurrent(300, run).await;
+    // The shards need 4 s.
+    assert!(began.elapsed() < secs(10), "{:?}", began.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_attempts_of_a_lone_entry_outlast_a_closure_of_a_minute() {
     let (service, _, writer) = table(Limiter::new().total(bucket(500.0)).closed(secs(1), secs(61), None));
     writer.write_all(pairs(0..100)).await.unwrap();

@@ -143,7 +143,9 @@ impl Pacers {
             // Shards are looked up under throttling, so they start paced, and no faster than their stream.
             let stream = &lock(&whole.0).controller;
             let rate = stream.rate().filter(|_| !stream.is_idle(now)).unwrap_or(f64::INFINITY);
-            Pacer::new(Controller::at_rate(limits, rate.min(limits.partition_rate), now))
+            let mut shard = Controller::at_rate(limits, rate.min(limits.partition_rate), now);
+            shard.expect_background(stream.background_share());
+            Pacer::new(shard)
         };
         shards.entry(shard.to_owned()).or_insert_with(new).clone()
     }

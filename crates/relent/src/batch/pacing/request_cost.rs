@@ -28,6 +28,8 @@ struct Share {
     pacer: Pacer,
     tally: Tally,
     is_aggregate: bool,
+    /// For a key: where its table is in `shares`.
+    table: Option<usize>,
     sent: Option<Sent>,
 }
 
@@ -49,6 +51,9 @@ impl RequestCost {
     /// `home` and `key` each give a queue's number and its pacer.
     pub(in crate::batch) fn add(&mut self, cost: f64, home: (usize, &Pacer), key: Option<(usize, &Pacer)>) {
         let (home, key) = (self.add_to_share(cost, home), key.map(|key| self.add_to_share(cost, key)));
+        if let Some(key) = key {
+            self.shares[key].table = Some(home);
+        }
         self.entries.push(EntryCost { cost, home, key });
     }
 
@@ -85,21 +90,26 @@ impl RequestCost {
         self.shares.iter_mut().for_each(|share| share.tally = Tally::default());
         for (position, fate) in fates.enumerate() {
             let EntryCost { cost, home, key } = self.entries[position];
-            let (told, throttled) = match fate {
-                Fate::Accepted => ([Some(home), key], 0.0),
-                Fate::TurnedAway if self.is_limited_by_key(position) => ([None, key], 1.0),
-                Fate::TurnedAway => ([Some(home), None], 1.0),
-                Fate::Neutral => continue,
+            // Only the pacer that held the entry back hears of a throttle. Both hear of what was accepted.
+            let (limiting, other) = match key {
+                Some(key) if self.is_limited_by_key(position) => (key, Some(home)),
+                _ => (home, key),
             };
-            for share in told.into_iter().flatten() {
-                self.shares[share].tally.add(Tally {
-                    entries: 1.0,
-                    cost,
-                    throttled,
-                    throttled_cost: cost * throttled,
-                });
+            let entry = Tally { entries: 1.0, cost, ..Tally::default() };
+            match fate {
+                Fate::Accepted => {
+                    self.shares[limiting].tally.add(entry);
+                    if let Some(other) = other {
+                        self.shares[other].tally.add(Tally { sheltered: 1.0, ..entry });
+                    }
+                }
+                Fate::TurnedAway => {
+                    self.shares[limiting].tally.add(Tally { throttled: 1.0, throttled_cost: cost, ..entry })
+                }
+                Fate::Neutral => {}
             }
         }
+        self.pass_background_to_keys();
         self.end(Some(awake), now, |share, state, sent| {
             state.controller.record_reply(sent, share.on_the_wire(), now);
             on_queue(share.queue, share.tally.accepted_cost(), share.tally.throttled_cost);
@@ -115,6 +125,13 @@ impl RequestCost {
         self.end(Some(awake), now, |share, state, sent| state.controller.forget(sent, share.tally.cost));
     }
 
+    fn pass_background_to_keys(&self) {
+        for (key, table) in self.shares.iter().filter_map(|key| Some((key, &self.shares[key.table?]))) {
+            let share = lock(&table.pacer.0).controller.background_share();
+            lock(&key.pacer.0).controller.expect_background(share);
+        }
+    }
+
     fn add_to_share(&mut self, cost: f64, (queue, pacer): (usize, &Pacer)) -> usize {
         let share = self.shares.iter().rposition(|share| share.queue == queue).unwrap_or_else(|| {
             self.shares.push(Share {
@@ -122,6 +139,7 @@ impl RequestCost {
                 pacer: pacer.clone(),
                 tally: Tally::default(),
                 is_aggregate: false,
+                table: None,
                 sent: None,
             });
             self.shares.len() - 1

@@ -17,6 +17,9 @@ const START_ENTRIES: f64 = 25.0;
 const CLIMB_SHARE: f64 = 0.008;
 /// The limit of the CUSUM test, in standard deviations of one entry. Chance seldom passes it.
 const LIMIT: f64 = 6.0;
+/// Small replies get the room of one that has this many seconds' worth. Otherwise chance would cut a high rate too often
+/// for it to recover.
+const STEP_SECONDS: f64 = 0.05;
 /// The excess that the test lets pass, in the same unit. It covers the error in the share.
 const ALLOWANCE: f64 = 0.5;
 /// A reply that comes after a cut is judged alone, and may have this many times the share.
@@ -39,13 +42,21 @@ impl Background {
         self.share
     }
 
+    pub(super) fn raise_to(&mut self, share: f64) {
+        self.share = self.share.max(share);
+    }
+
     /// In entries.
     pub(super) fn excess(&self) -> f64 {
         self.excess
     }
 
     /// Takes in a reply, and returns whether more is being throttled than the share explains.
-    pub(super) fn record(&mut self, reply: Tally, is_starting: bool) -> bool {
+    pub(super) fn record(&mut self, reply: Tally, is_starting: bool, entries_per_second: f64) -> bool {
+        if reply.exposed() == 0.0 {
+            return false;
+        }
+        let reply = Tally { entries: reply.exposed(), sheltered: 0.0, ..reply };
         let may_be_chance = is_starting && reply.throttled <= reply.entries / 2.0;
         let assumed =
             if may_be_chance { START_SHARE * (START_ENTRIES / reply.entries).min(1.0) } else { 0.0 };
@@ -58,11 +69,12 @@ impl Background {
             self.calm.add(std::mem::take(&mut self.latest));
         }
         // A large reply moves the sum in one large step, so it gets a little more room.
-        self.excess > deviation * LIMIT * reply.entries.powf(0.2)
+        let step = reply.entries.max(entries_per_second * STEP_SECONDS);
+        self.excess > deviation * LIMIT * step.powf(0.2)
     }
 
     pub(super) fn explains_late_reply(&self, reply: Tally) -> bool {
-        reply.throttled <= reply.entries * self.share * LATE_REPLY_MARGIN
+        reply.throttled <= reply.exposed() * self.share * LATE_REPLY_MARGIN
     }
 
     /// At a cut. The throttles that caused it count too, if they are thin enough. If not, one of them may still be

@@ -160,6 +160,16 @@ impl Controller {
         (self.rate > 0.0).then_some(self.rate)
     }
 
+    /// The share of entries that is throttled at any rate.
+    pub(super) fn background_share(&self) -> f64 {
+        self.background.share()
+    }
+
+    /// For a key or shard, whose own replies are too few to show quickly what its table or stream has learned.
+    pub(super) fn expect_background(&mut self, share: f64) {
+        self.background.raise_to(share);
+    }
+
     pub(super) fn is_closed(&self) -> bool {
         matches!(self.phase, Phase::Closed { .. })
     }
@@ -254,7 +264,7 @@ impl Controller {
             return;
         }
         let is_congested = match is_news {
-            true => self.background.record(reply, self.phase == Phase::Starting),
+            true => self.background.record(reply, self.phase == Phase::Starting, self.rate / self.entry_cost),
             false => !self.background.explains_late_reply(reply),
         };
         if is_congested {

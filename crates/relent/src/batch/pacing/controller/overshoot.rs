@@ -15,6 +15,10 @@ pub(super) struct Overshoot {
 }
 
 impl Overshoot {
+    pub(super) fn extra(&self) -> f64 {
+        self.extra
+    }
+
     pub(super) fn fade(&mut self, seconds: f64) {
         self.extra /= 1.0 + seconds / MEMORY_SECONDS;
     }

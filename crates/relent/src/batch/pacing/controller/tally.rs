@@ -7,11 +7,18 @@ pub(in crate::batch::pacing) struct Tally {
     pub(in crate::batch::pacing) cost: f64,
     pub(in crate::batch::pacing) throttled: f64,
     pub(in crate::batch::pacing) throttled_cost: f64,
+    /// Accepted entries for which another pacer would have heard of a throttle.
+    pub(in crate::batch::pacing) sheltered: f64,
 }
 
 impl Tally {
     pub(in crate::batch::pacing) fn accepted_cost(self) -> f64 {
         self.cost - self.throttled_cost
+    }
+
+    /// The entries that could have been throttled here. The others would make throttles look rarer than they are.
+    pub(super) fn exposed(self) -> f64 {
+        self.entries - self.sheltered
     }
 
     pub(super) fn is_all_throttled(self) -> bool {
@@ -22,7 +29,8 @@ impl Tally {
         if self.entries == 0.0 {
             self
         } else {
-            Self { entries: 1.0, throttled: self.throttled / self.entries, ..self }
+            let (throttled, sheltered) = (self.throttled / self.entries, self.sheltered / self.entries);
+            Self { entries: 1.0, throttled, sheltered, ..self }
         }
     }
 
@@ -31,5 +39,6 @@ impl Tally {
         self.cost += other.cost;
         self.throttled += other.throttled;
         self.throttled_cost += other.throttled_cost;
+        self.sheltered += other.sheltered;
     }
 }

@@ -36,7 +36,7 @@ impl Sender {
             let (cost, throttled_cost) = (entries * self.entry_cost, throttled * self.entry_cost);
             self.controller.record_reply(
                 request,
-                Tally { entries, cost, throttled, throttled_cost },
+                Tally { entries, cost, throttled, throttled_cost, sheltered: 0.0 },
                 self.now,
             );
             (self.sent, self.accepted) = (self.sent + entries, self.accepted + entries - throttled);
@@ -46,7 +46,7 @@ impl Sender {
 }
 
 fn reply(entries: f64, throttled: f64) -> Tally {
-    Tally { entries, cost: entries, throttled, throttled_cost: throttled }
+    Tally { entries, cost: entries, throttled, throttled_cost: throttled, sheltered: 0.0 }
 }
 
 /// A bucket of one second, empty when it is first used.
@@ -214,6 +214,17 @@ fn thin_throttles_do_not_hold_a_slow_start_at_the_least_rate() {
         let (rate, _) = sender.run(20, &mut service);
         assert!(rate > 250.0, "one in {period}: {rate}");
     }
+}
+
+#[test]
+fn entries_that_another_pacer_answers_for_do_not_dilute_the_background() {
+    let share_after = |sheltered: f64| {
+        let mut background = Background::default();
+        background.record(Tally { sheltered, ..reply(10.0 + sheltered, 1.0) }, false, 0.0);
+        background.learn(false);
+        background.share()
+    };
+    assert!(share_after(0.0) > 0.05 && share_after(1_000.0) == share_after(0.0), "{}", share_after(1_000.0));
 }
 
 #[test]

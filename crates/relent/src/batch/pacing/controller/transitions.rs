@@ -35,8 +35,7 @@ impl Controller {
     pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
         let before = self.rate;
         (self.phase, self.cuts, self.accepted_since_cut) = (Phase::Paced, self.cuts + 1, false);
-        let was_climbing = sent.extra > 0.0 && self.extra.earned() > self.entry_cost * CLIMBING;
-        self.background.learn(was_climbing);
+        self.background.learn(self.was_climbing(sent));
         self.rate = self.measure(now);
         self.slide.record_cut(before, self.rate);
         self.extra.end();
@@ -47,6 +46,14 @@ impl Controller {
         self.overshoot.record_cut(before - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
         self.reset_window();
+    }
+
+    /// Whether the extra can have met a real limit. To do so it must use up much of what the service saved in the last
+    /// pause, give or take an entry at each end.
+    fn was_climbing(&self, sent: Sent) -> bool {
+        sent.extra > 0.0
+            && self.extra.earned() > self.entry_cost * CLIMBING
+            && self.overshoot.extra() + self.entry_cost * 2.0 > self.rate * PAUSE_SECONDS / 2.0
     }
 
     /// A late reply completes the measurement of the last cut, but cannot raise it.
