@@ -187,6 +187,16 @@ async fn items_that_swell_as_json_are_packed_by_their_size_on_the_wire() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn short_texts_that_swell_do_not_take_a_full_request_past_16_mb() {
+    let (service, client) = dynamodb();
+    let texts = AttributeValue::L([2_000, 105_800].map(|length| s("\u{1}".repeat(length))).into());
+    let items = (0..25).map(|index| relent_dynamodb::put([("pk", s(index)), ("v", texts.clone())]));
+    write_all_with_backoff(&client, "table", items).await.unwrap();
+    let first = service.wire().requests(WRITE)[0].body().to_string().len();
+    assert!((15_000_000..16_000_000).contains(&first), "{first}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_raw_map_is_written_across_tables_with_capacity_summed() {
     let (service, client) = dynamodb();
     service.create_table("other", "pk", None);

@@ -4,6 +4,9 @@ use aws_sdk_dynamodb::types::AttributeValue;
 
 use super::{Item, canonical};
 
+/// Among this many, comparing the names is quicker than hashing one.
+const FEW_ATTRIBUTES: usize = 12;
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct KeySchema {
     pub(crate) partition: String,
@@ -18,10 +21,10 @@ impl KeySchema {
         is_delete: bool,
         out: &mut Vec<u8>,
     ) -> Result<usize, &'static str> {
-        write_key_part(item.get(&self.partition).ok_or("the partition key is missing")?, 2048, out)?;
+        write_key_part(attribute(item, &self.partition).ok_or("the partition key is missing")?, 2048, out)?;
         let partition_end = out.len();
         if let Some(sort) = &self.sort {
-            write_key_part(item.get(sort).ok_or("the sort key is missing")?, 1024, out)?;
+            write_key_part(attribute(item, sort).ok_or("the sort key is missing")?, 1024, out)?;
         }
         if is_delete && item.len() > 1 + usize::from(self.sort.is_some()) {
             return Err("a delete or an update names attributes beside the key");
@@ -37,6 +40,13 @@ pub(crate) fn key_identity(key: &Item) -> Result<Vec<u8>, &'static str> {
     }
     key.values().try_for_each(|value| check_key_part(value, 2048))?;
     Ok(canonical::of_item(key))
+}
+
+fn attribute<'a>(item: &'a Item, name: &str) -> Option<&'a AttributeValue> {
+    match item.len() <= FEW_ATTRIBUTES {
+        true => item.iter().find_map(|(other, value)| (other == name).then_some(value)),
+        false => item.get(name),
+    }
 }
 
 fn write_key_part(value: &AttributeValue, max_bytes: usize, out: &mut Vec<u8>) -> Result<(), &'static str> {

@@ -12,6 +12,12 @@ const PUNCTUATION: usize = 16;
 /// The least that an allocator hands out.
 const ALLOCATION: usize = 32;
 const SMALL_ITEM: usize = 512;
+/// An item's first so many bytes are not searched for characters that JSON escapes. Most items have no more.
+const UNSEARCHED_BYTES: usize = 2_048;
+/// An escape such as `\u0001` adds this many bytes.
+const ESCAPE: usize = 5;
+/// The most by which an item's JSON can be longer than its [`Size::wire`].
+pub(crate) const WIRE_ERROR: usize = UNSEARCHED_BYTES * ESCAPE;
 
 #[derive(Default)]
 pub(crate) struct Size {
@@ -19,7 +25,7 @@ pub(crate) struct Size {
     exact: usize,
     /// Numbers and containers, for which AWS gives only an approximate rule.
     approximate: usize,
-    /// An upper bound on its JSON.
+    /// Its JSON, or more, except for [`WIRE_ERROR`].
     pub(crate) wire: usize,
     /// Its maps, lists and allocations, without the text in them.
     overhead: usize,
@@ -88,10 +94,10 @@ impl Size {
 
     fn add_text(&mut self, text: &str) {
         (self.exact, self.overhead) = (self.exact + text.len(), self.overhead + ALLOCATION);
-        // Summing in bytes lets the compiler use its widest vectors.
-        let is_escaped = |byte: &u8| u8::from((*byte < 0x20) | (*byte == b'"') | (*byte == b'\\'));
-        let count = |chunk: &[u8]| usize::from(chunk.iter().map(is_escaped).sum::<u8>());
-        self.wire += text.len() + 5 * text.as_bytes().chunks(128).map(count).sum::<usize>() + 4;
+        self.wire += text.len() + 4;
+        if self.exact > UNSEARCHED_BYTES {
+            self.wire += ESCAPE * escapes(text);
+        }
     }
 
     fn add_number(&mut self, text: &str) {
@@ -103,4 +109,10 @@ impl Size {
         (self.exact, self.overhead) = (self.exact + bytes.len(), self.overhead + ALLOCATION);
         self.wire += bytes.len().div_ceil(3) * 4 + 4;
     }
+}
+
+fn escapes(text: &str) -> usize {
+    // Summing in bytes lets the compiler use its widest vectors.
+    let is_escaped = |byte: &u8| u8::from((*byte < 0x20) | (*byte == b'"') | (*byte == b'\\'));
+    text.as_bytes().chunks(128).map(|chunk| usize::from(chunk.iter().map(is_escaped).sum::<u8>())).sum()
 }

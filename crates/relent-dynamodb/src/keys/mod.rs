@@ -37,6 +37,8 @@ struct View {
 }
 
 struct Table {
+    /// Goes before each key, to keep it apart from those of other tables.
+    key_prefix: Vec<u8>,
     key: Option<Arc<KeySchema>>,
     is_key_given: bool,
     asked: Asked,
@@ -88,7 +90,7 @@ impl Tables {
         };
         table.bad_name.as_ref().map_or(Ok(()), |why| Err(why.0))?;
         scratch.clear();
-        canonical::write_bytes(b'T', bare_name(name).as_bytes(), scratch);
+        scratch.extend_from_slice(&table.key_prefix);
         match table.key.as_ref().map(|key| key.write_key(item, is_delete, scratch)) {
             Some(Ok(partition_end)) => info.partition_key(&scratch[..partition_end]).order_key(&scratch),
             Some(Err(why)) if table.is_key_given || table.asked == Asked::Enough => return Err(why),
@@ -112,7 +114,10 @@ impl Tables {
     fn first_view_of(&self, name: &str) -> Table {
         let (given, bad_name) = (self.given_keys.get(name).cloned(), check_name(name).err());
         let asked = if bad_name.is_some() { Asked::Enough } else { Asked::Nothing };
+        let mut key_prefix = Vec::new();
+        canonical::write_bytes(b'T', bare_name(name).as_bytes(), &mut key_prefix);
         Table {
+            key_prefix,
             is_key_given: given.is_some(),
             key: given.or_else(|| self.schemas.recent(name)),
             asked,

@@ -14,7 +14,7 @@ use relent_sdk::{AttemptInterceptor, send_batch};
 
 use super::entry::{WriteEntry, attributes};
 use crate::item::canonical;
-use crate::item::size::Size;
+use crate::item::size::{Size, WIRE_ERROR};
 use crate::keys::Tables;
 use crate::reply::{CODES, add_consumed_capacity, match_unprocessed, throttling_reason};
 use crate::table::{bare_name, check_name};
@@ -68,8 +68,8 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
     type Output = ();
 
     fn limits(&self) -> Limits {
-        // 16 MB, less room for the tables' names.
-        let limits = Limits::new("BatchWriteItem", 25).max_bytes(15_950_000);
+        // 16 MB, less room for the tables' names and for the escapes that sizes leave out.
+        let limits = Limits::new("BatchWriteItem", 25).max_bytes(15_950_000 - 25 * WIRE_ERROR);
         let limits = limits.idempotent(true).invalid_is_final().rate_hints(25.0, 1_000.0);
         self.table.clone().into_iter().fold(limits, Limits::target)
     }

@@ -183,7 +183,8 @@ impl Backlog {
     }
 
     pub(super) fn succeed(&mut self, id: Id) {
-        let key = self.remove(id, true).key;
+        let key = self.entries[id].key;
+        self.remove(id, true);
         let (superseded, next) = self.ordering.end_turn(key, true);
         self.ledger.report.coalesced += superseded.len() as u64;
         for skipped in superseded {
@@ -195,7 +196,8 @@ impl Backlog {
 
     /// An entry succeeded in the caller's own request, which kept no order.
     pub(super) fn succeed_out_of_turn(&mut self, id: Id) {
-        let key = self.remove(id, true).key;
+        let key = self.entries[id].key;
+        self.remove(id, true);
         self.ledger.report.maybe_reordered += u64::from(self.ordering.has_entries(key));
     }
 
@@ -327,7 +329,9 @@ impl Backlog {
     }
 
     fn remove_failed(&mut self, id: Id, cause: Cause) -> Failed {
-        let Entry { attempts, doubts, last_error: detail, .. } = self.remove(id, false);
+        let Entry { attempts, doubts, .. } = self.entries[id];
+        let detail = self.entries[id].last_error.take();
+        self.remove(id, false);
         Failed::Entry(Failure {
             attempts,
             may_have_applied: doubts > 0,
@@ -337,18 +341,20 @@ impl Backlog {
     }
 
     /// Takes an entry out of the run, and reports the doubt that it leaves behind.
-    fn remove(&mut self, id: Id, succeeded: bool) -> Entry {
-        self.set_state(id, State::Waiting);
-        let entry = self.entries.remove(id);
-        self.ordering.forget(entry.key);
+    fn remove(&mut self, id: Id, succeeded: bool) {
+        let Entry { key, doubts, state, .. } = self.entries[id];
+        if state == State::Ready {
+            self.set_state(id, State::Waiting);
+        }
+        self.entries.remove(id);
+        self.ordering.forget(key);
         if succeeded {
             self.ledger.succeed(id.index);
         }
-        if entry.doubts > 0 {
-            self.ledger.report.maybe_duplicated += u64::from(succeeded || entry.doubts > 1);
-            self.ledger.report.maybe_reordered += u64::from(!self.ordering.record_doubt(entry.key, self.now));
+        if doubts > 0 {
+            self.ledger.report.maybe_duplicated += u64::from(succeeded || doubts > 1);
+            self.ledger.report.maybe_reordered += u64::from(!self.ordering.record_doubt(key, self.now));
         }
-        entry
     }
 
     fn change_while_out_of_queue(&mut self, id: Id, change: impl FnOnce(&mut Entry)) {

@@ -132,13 +132,12 @@ impl Entries {
         });
     }
 
-    pub(super) fn remove(&mut self, id: Id) -> Entry {
-        let entry = self.slots[id.slot].take().expect("an entry settles once");
-        (self.len, self.memory) = (self.len - 1, self.memory - entry.memory);
+    pub(super) fn remove(&mut self, id: Id) {
+        (self.len, self.memory) = (self.len - 1, self.memory - self[id].memory);
+        self.slots[id.slot] = None;
         while self.arrivals.front().is_some_and(|id| self.get(*id).is_none()) {
             self.arrivals.pop_front();
         }
-        entry
     }
 
     /// In input order.

@@ -32,9 +32,11 @@ pub(super) async fn fly<A: BatchApi>(
     let attempt = Attempt { call: call.clone(), figures: Arc::default() };
     let send = async {
         call.begin_unless_tracked();
+        // An SDK call's future takes many kilobytes, which every future around it would hold and copy again.
+        let send_boxed = async { Box::pin(api.send(&entries, &attempt)).await };
         tokio::select! {
             biased;
-            result = AssertUnwindSafe(async { api.send(&entries, &attempt).await }).catch_unwind() => {
+            result = AssertUnwindSafe(send_boxed).catch_unwind() => {
                 result.unwrap_or_else(|_| {
                     call.note_doubt();
                     Err(BatchError::local("the adapter panicked while it sent the request"))

@@ -158,8 +158,9 @@ impl Ordering {
 
     /// Ends the current turn. Returns the entries that it stood in for if it `succeeded`, and the next to go.
     pub(super) fn end_turn(&mut self, key: OrderKey, succeeded: bool) -> (Vec<Id>, Option<Id>) {
-        let Some(key) = Key::known(key) else { return (Vec::new(), None) };
-        let Some((key, KeyQueue { current, mut others })) = self.by_key.remove_entry(&key) else {
+        let queue = Key::known(key).and_then(|key| self.by_key.remove_entry(&key));
+        let Some((key, KeyQueue { current, mut others })) = queue.filter(|(_, it)| !it.others.is_empty())
+        else {
             return (Vec::new(), None);
         };
         let superseded = if succeeded { others.partition_point(|id| *id < current) } else { 0 };
