@@ -172,6 +172,17 @@ async fn a_producers_other_records_flow_while_some_hang() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_moment_in_which_requests_hang_does_not_take_up_every_call() {
+    let (service, _, writer) = table(Limiter::new().total(bucket(2_000.0)));
+    service.wire().inject(WRITE, Faults::during(secs(3)..ms(3_400), Fault::Hang));
+    let run = tokio::spawn(writer.max_in_flight(16).write_all(pairs(0..20_000)));
+    sleep(secs(12)).await;
+    let stored: usize = service.wire().requests(WRITE).iter().map(|request| request.applied().len()).sum();
+    assert!(stored > 19_600, "{stored}");
+    assert_eq!(run.await.unwrap().unwrap().succeeded(), 20_000);
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_line_calls_that_overlap_share_a_pacer_and_leave_nothing_behind() {
     let (service, client, _) = table(Limiter::new().total(bucket(500.0)));
     let call =

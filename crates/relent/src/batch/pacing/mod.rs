@@ -142,9 +142,10 @@ impl Pacers {
         let new = || {
             // Shards are looked up under throttling, so they start paced, and no faster than their stream.
             let stream = &lock(&whole.0).controller;
-            let rate = stream.rate().filter(|_| !stream.is_idle(now)).unwrap_or(f64::INFINITY);
+            let stream = Some(stream).filter(|stream| !stream.is_idle(now));
+            let rate = stream.and_then(|stream| stream.rate()).unwrap_or(f64::INFINITY);
             let mut shard = Controller::at_rate(limits, rate.min(limits.partition_rate), now);
-            shard.expect_background(stream.background_share());
+            shard.expect_background(stream.map_or(0.0, |stream| stream.background_share()));
             Pacer::new(shard)
         };
         shards.entry(shard.to_owned()).or_insert_with(new).clone()

@@ -17,7 +17,6 @@ pub(in crate::batch) enum Fate {
 }
 
 /// Dropped without an ending, as with its run, it frees its room in each pacer.
-#[derive(Default)]
 pub(in crate::batch) struct RequestCost {
     shares: Vec<Share>,
     entries: Vec<EntryCost>,
@@ -28,8 +27,9 @@ struct Share {
     pacer: Pacer,
     tally: Tally,
     is_aggregate: bool,
-    /// For a key: where its table is in `shares`.
-    table: Option<usize>,
+    /// The pacer's safe rate, and not the lack of entries or another limit, set the pace.
+    was_limiting: bool,
+    /// Until the request has ended.
     sent: Option<Sent>,
 }
 
@@ -48,12 +48,13 @@ struct EntryCost {
 }
 
 impl RequestCost {
+    pub(in crate::batch) fn new(entries: usize) -> Self {
+        Self { shares: Vec::new(), entries: Vec::with_capacity(entries) }
+    }
+
     /// `home` and `key` each give a queue's number and its pacer.
     pub(in crate::batch) fn add(&mut self, cost: f64, home: (usize, &Pacer), key: Option<(usize, &Pacer)>) {
         let (home, key) = (self.add_to_share(cost, home), key.map(|key| self.add_to_share(cost, key)));
-        if let Some(key) = key {
-            self.shares[key].table = Some(home);
-        }
         self.entries.push(EntryCost { cost, home, key });
     }
 
@@ -70,13 +71,15 @@ impl RequestCost {
         for share in &mut self.shares {
             share.is_aggregate = is_aggregate(share.queue);
             let Tally { cost, entries, .. } = share.on_the_wire();
-            share.sent = Some(lock(&share.pacer.0).controller.send(cost, entries, now));
+            let controller = &mut lock(&share.pacer.0).controller;
+            share.sent = Some(controller.send(cost, entries, now));
+            share.was_limiting = controller.is_limiting();
         }
     }
 
     /// Whether the pacer of the entry's own key was what held it back, so that a throttle is the key's.
     pub(in crate::batch) fn is_limited_by_key(&self, position: usize) -> bool {
-        self.entries[position].key.and_then(|key| self.shares[key].sent).is_some_and(|sent| sent.was_limited)
+        self.entries[position].key.is_some_and(|key| self.shares[key].was_limiting)
     }
 
     /// Tells `on_queue` each queue's accepted and throttled cost.
@@ -126,9 +129,15 @@ impl RequestCost {
     }
 
     fn pass_background_to_keys(&self) {
-        for (key, table) in self.shares.iter().filter_map(|key| Some((key, &self.shares[key.table?]))) {
-            let share = lock(&table.pacer.0).controller.background_share();
-            lock(&key.pacer.0).controller.expect_background(share);
+        let mut keys: Vec<(usize, usize)> =
+            self.entries.iter().filter_map(|entry| Some((entry.home, entry.key?))).collect();
+        keys.sort_unstable();
+        keys.dedup();
+        for of_table in keys.chunk_by(|a, b| a.0 == b.0) {
+            let share = lock(&self.shares[of_table[0].0].pacer.0).controller.background_share();
+            for (_, key) in of_table {
+                lock(&self.shares[*key].pacer.0).controller.expect_background(share);
+            }
         }
     }
 
@@ -139,7 +148,7 @@ impl RequestCost {
                 pacer: pacer.clone(),
                 tally: Tally::default(),
                 is_aggregate: false,
-                table: None,
+                was_limiting: false,
                 sent: None,
             });
             self.shares.len() - 1

@@ -222,7 +222,7 @@ impl Queues {
 
     /// Charges each pacer for its part of a request. The run then goes behind any others that wait there.
     pub(super) fn charge(&mut self, ids: &[Id], entries: &Entries, now: Instant) -> RequestCost {
-        let mut cost = RequestCost::default();
+        let mut cost = RequestCost::new(ids.len());
         for Entry { route: Route { home, queue, .. }, cost: entry_cost, .. } in
             ids.iter().map(|id| &entries[*id])
         {

@@ -159,14 +159,9 @@ impl Scheduler {
     ) -> Option<Class> {
         let (now, any_throttled) = (self.backlog.now, errors.iter().any(is_throttled));
         self.outages.record_answer(now);
-        let by_key: Vec<bool> =
-            (0..errors.len()).map(|at| any_throttled && request.cost.is_limited_by_key(at)).collect();
         self.backlog.queues.record_reply(&mut request.cost, errors.iter().map(fate), now);
-        for ((id, error), _) in
-            request.ids.iter().zip(&errors).zip(by_key).filter(|(_, by_key)| any_throttled && !by_key)
-        {
-            let (route, name) = (self.backlog.entries[*id].route, || items.partition_name(id.slot));
-            self.backlog.queues.watch_key(route, is_throttled(error), name, now);
+        if any_throttled {
+            self.watch_keys(request, &errors, items);
         }
         if any_throttled || record.throttles > 0 {
             self.record_throttle(record.throttling_reason.clone());
@@ -193,6 +188,16 @@ impl Scheduler {
         let round = self.new_round(record.retry_after);
         self.schedule_retries(&failed, round);
         class
+    }
+
+    /// Looks for a hot key among the entries whose pace their table set.
+    fn watch_keys(&self, request: &Request, errors: &[Option<BatchError>], items: &dyn Describe) {
+        for (position, (id, error)) in request.ids.iter().zip(errors).enumerate() {
+            if !request.cost.is_limited_by_key(position) {
+                let (route, name) = (self.backlog.entries[*id].route, || items.partition_name(id.slot));
+                self.backlog.queues.watch_key(route, is_throttled(error), name, self.backlog.now);
+            }
+        }
     }
 
     fn record_entry_error(&mut self, id: Id, error: BatchError) {

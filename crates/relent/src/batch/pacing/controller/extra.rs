@@ -10,15 +10,19 @@ const WASTE_SHARE: f64 = 0.006;
 /// On a slow service it is this share, or a change would go unseen for minutes.
 const SLOW_WASTE_SHARE: f64 = 0.07;
 /// That is kept within this many entries a second. With fewer, a rate that is wrongly low could stay so for good.
-const SLOW_TRIES: (f64, f64) = (0.14, 0.3);
+const SLOW_TRIES: (f64, f64) = (0.12, 0.3);
 /// Unspent credit stops at a round trip's worth of the rate, or at this many entries if that is more.
 const MAX_CREDIT: f64 = 4.0;
 /// A debt is forgiven past this many seconds of credit: one bad overshoot must not stop the search for long.
 const MAX_DEBT_SECONDS: f64 = 0.8;
 /// What is earned grows e-fold in this many seconds, above the rate that has been accepted lately.
-const SLOW_GROWTH_SECONDS: f64 = 1.1;
+const SLOW_GROWTH_SECONDS: f64 = 1.2;
 /// Below that rate there is little to fear, and at the start much to gain.
 const FAST_GROWTH_SECONDS: f64 = 0.19;
+/// Extra of this share of the rate is more than a service can have saved up since a cut, so its capacity has risen.
+const RISEN_SHARE: f64 = 0.7;
+/// Growth then quickens to this, since the new capacity may be far off.
+const RISEN_GROWTH_SECONDS: f64 = 0.45;
 /// Under this many entries a second growth quickens too, as an overshoot wastes one entry however steep it is.
 const SLOW_SERVICE: f64 = 55.0;
 /// The most growth in a round trip. It bounds the overshoot when round trips are long.
@@ -51,7 +55,6 @@ pub(super) struct Extra {
     start_window: f64,
     credit: f64,
     earned: f64,
-    earned_before_cut: f64,
     climbing_since: Option<Instant>,
     last_reply: Instant,
 }
@@ -59,14 +62,7 @@ pub(super) struct Extra {
 impl Extra {
     pub(super) fn new(start_window: f64, now: Instant) -> Self {
         let earned = start_window;
-        Self {
-            start_window,
-            credit: 0.0,
-            earned,
-            earned_before_cut: 0.0,
-            climbing_since: None,
-            last_reply: now,
-        }
+        Self { start_window, credit: 0.0, earned, climbing_since: None, last_reply: now }
     }
 
     pub(super) fn start_window(&self) -> f64 {
@@ -75,10 +71,6 @@ impl Extra {
 
     pub(super) fn earned(&self) -> f64 {
         self.earned
-    }
-
-    pub(super) fn earned_before_cut(&self) -> f64 {
-        self.earned_before_cut
     }
 
     pub(super) fn allowed(&self) -> f64 {
@@ -94,6 +86,11 @@ impl Extra {
 
     pub(super) fn pay(&mut self, wasted: f64, scale: Scale) {
         self.credit = (self.credit - wasted).max(-scale.max_debt());
+    }
+
+    /// Delays the search by the largest debt that is allowed.
+    pub(super) fn postpone(&mut self) {
+        self.credit = f64::NEG_INFINITY;
     }
 
     /// For a reply with no sign of congestion, to a request that had `accepted` extra.
@@ -124,18 +121,25 @@ impl Extra {
         } else if self.earned < (scale.recent_rate - scale.rate) * scale.round_trip {
             FAST_GROWTH_SECONDS
         } else {
-            SLOW_GROWTH_SECONDS * scale.rate / scale.entry_cost / SLOW_SERVICE
+            let has_risen = self.earned > scale.rate * scale.round_trip * RISEN_SHARE;
+            let longest = if has_risen { RISEN_GROWTH_SECONDS } else { SLOW_GROWTH_SECONDS };
+            longest.min(SLOW_GROWTH_SECONDS * scale.rate / scale.entry_cost / SLOW_SERVICE)
         }
     }
 
     /// At a cut.
     pub(super) fn end(&mut self) {
-        (self.earned_before_cut, self.earned, self.climbing_since) = (self.earned, 0.0, None);
+        (self.earned, self.climbing_since) = (0.0, None);
     }
 
     /// Goes on with the search at once, from at least this much, when a cut may not have been for lack of capacity.
     pub(super) fn resume(&mut self, cost: f64) {
-        (self.credit, self.earned) = (self.credit.max(0.0), self.earned.max(cost));
+        self.forgive_debt();
+        self.earned = self.earned.max(cost);
+    }
+
+    pub(super) fn forgive_debt(&mut self) {
+        self.credit = self.credit.max(0.0);
     }
 
     pub(super) fn add(&mut self, cost: f64) {

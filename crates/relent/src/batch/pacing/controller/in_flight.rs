@@ -39,8 +39,8 @@ impl InFlight {
         self.requests.is_empty()
     }
 
-    pub(super) fn round_trip(&self) -> Duration {
-        self.usual.unwrap_or_default()
+    pub(super) fn usual_round_trip(&self) -> Option<Duration> {
+        self.usual
     }
 
     pub(super) fn is_queueing(&self) -> bool {

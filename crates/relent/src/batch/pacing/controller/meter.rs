@@ -17,13 +17,11 @@ const GRAIN: Duration = Duration::from_millis(10);
 /// within this many seconds.
 const LONG_SPAN: (f64, f64) = (16.0, 6.0);
 /// Replies are kept for this many seconds. The average over them holds the estimate up through a short dip.
-const MEMORY_SECONDS: f64 = 7.0;
-/// A span is at least this many round trips. Replies come in bunches, and a shorter one could fall between two.
-const MIN_ROUND_TRIPS: f64 = 1.5;
+const MEMORY_SECONDS: f64 = 5.0;
 /// The recent rate is an average over about this many seconds, which spans the gaps between refills.
 const RECENT_SECONDS: f64 = 4.0;
 /// A throttle younger than this share of the span is too close to measure from.
-const MIN_AGE: f64 = 0.05;
+const MIN_AGE: f64 = 0.03;
 
 #[derive(Default)]
 pub(super) struct Meter {
@@ -97,8 +95,8 @@ impl Meter {
     }
 }
 
-/// In seconds.
+/// In seconds. It is at least a round trip: replies come in bunches, and a shorter span could fall between two.
 fn span(scale: Scale) -> f64 {
     let for_entries = if scale.rate > 0.0 { scale.entry_cost * LONG_SPAN.0 / scale.rate } else { 0.0 };
-    for_entries.clamp(1.0, LONG_SPAN.1).max(scale.round_trip * MIN_ROUND_TRIPS)
+    for_entries.clamp(1.0, LONG_SPAN.1).max(scale.round_trip)
 }

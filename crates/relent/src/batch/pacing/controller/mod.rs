@@ -9,6 +9,7 @@ mod in_flight;
 mod meter;
 mod overshoot;
 mod slide;
+mod spread;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ use self::in_flight::InFlight;
 use self::meter::Meter;
 use self::overshoot::Overshoot;
 use self::slide::Slide;
+use self::spread::Spread;
 pub(super) use self::tally::Tally;
 use crate::batch::api::Limits;
 use crate::retry::deadline::later;
@@ -40,6 +42,10 @@ const SAVED_SECONDS: f64 = 0.5;
 const IDLE_KEY_SECONDS: f64 = 0.9;
 /// An entry that costs more than this many seconds' worth holds up the next no longer: its cost may be overstated.
 const MAX_DEBT_SECONDS: f64 = 5.0;
+/// The safe rate may have this many round trips' worth in flight, so that it stops when replies do.
+const WINDOW_ROUND_TRIPS: f64 = 1.6;
+/// A round trip counts as at least this many seconds there, which allows for a busy sender's own delays.
+const MIN_WINDOW_SECONDS: f64 = 0.02;
 /// A request of this many entries is not throttled whole by a limit on entries that has just shown no strain.
 const LARGE_REQUEST: f64 = 16.0;
 
@@ -61,8 +67,6 @@ pub(super) struct Controller {
     tokens: f64,
     updated: Instant,
     paused_until: Instant,
-    /// Bounds the cost in flight after a cut, in case the new rate is wrong. It grows by what is accepted.
-    window: f64,
     /// Replies to what was sent before the latest cut call for no further one.
     cuts: u64,
     accepted_since_cut: bool,
@@ -71,6 +75,7 @@ pub(super) struct Controller {
     entry_cost: f64,
     last_sent: Instant,
     extra: Extra,
+    spread: Spread,
     meter: Meter,
     overshoot: Overshoot,
     slide: Slide,
@@ -104,8 +109,6 @@ pub(super) struct Sent {
     at: Instant,
     cuts: u64,
     extra: f64,
-    /// The safe rate, and not the lack of entries or another limit, set the pace.
-    pub(super) was_limited: bool,
 }
 
 impl Controller {
@@ -119,6 +122,10 @@ impl Controller {
             (controller.phase, controller.rate) = (Phase::Paced, rate);
             controller.meter = Meter::assuming(rate, now);
             controller.extra.end();
+            if rate >= limits.partition_rate {
+                // That is the documented limit, so there is no hurry to look above it.
+                controller.extra.postpone();
+            }
         }
         controller
     }
@@ -136,13 +143,13 @@ impl Controller {
             tokens: 0.0,
             updated: now,
             paused_until: now,
-            window: f64::INFINITY,
             cuts: 0,
             accepted_since_cut: false,
             last_reply_had_throttles: false,
             entry_cost: 0.0,
             last_sent: now,
             extra: Extra::new(start_window, now),
+            spread: Spread::default(),
             meter: Meter::default(),
             overshoot: Overshoot::default(),
             slide: Slide::default(),
@@ -174,6 +181,11 @@ impl Controller {
         matches!(self.phase, Phase::Closed { .. })
     }
 
+    /// Whether what has been sent has about used up the safe rate.
+    pub(super) fn is_limiting(&self) -> bool {
+        self.tokens < self.rate * BATCH_SECONDS * 2.0
+    }
+
     pub(super) fn has_requests_in_flight(&self) -> bool {
         !self.in_flight.is_empty()
     }
@@ -196,16 +208,17 @@ impl Controller {
             return Allowance { cost: f64::MIN_POSITIVE, burst: 0.0, due: now, is_probe: true };
         }
         let next_overdue = self.in_flight.next_overdue();
-        let room = self.window - self.in_flight.cost;
+        let room = self.window() - self.in_flight.cost;
         if let Some(due) = next_overdue.filter(|_| room <= 0.0) {
             return Allowance::none_until(due);
         }
-        let cost = self.tokens + self.unused_extra();
-        let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned() / 2.0;
+        let cost = self.tokens + self.sendable_extra();
+        let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned().min(self.spread.size()) / 2.0;
         let missing = waiting.min(worth_sending).min(room) - cost;
         let mut due = now;
         if missing > 1e-6 {
-            let wait = Duration::try_from_secs_f64(missing / self.rate).unwrap_or(Duration::MAX);
+            let per_second = self.rate + self.spread.growth_below(self.unused_extra());
+            let wait = Duration::try_from_secs_f64(missing / per_second).unwrap_or(Duration::MAX);
             due = next_overdue.into_iter().fold(later(now, wait.max(Duration::from_micros(1))), Instant::min);
         }
         let burst = self.rate().map_or(f64::INFINITY, |rate| rate * BURST_SECONDS);
@@ -221,17 +234,17 @@ impl Controller {
                 0.0
             }
             Phase::Paced => {
-                let extra = (cost - self.tokens.max(0.0)).clamp(0.0, self.unused_extra());
+                let extra = (cost - self.tokens.max(0.0)).clamp(0.0, self.sendable_extra());
                 self.tokens = (self.tokens - (cost - extra)).max(-self.rate * MAX_DEBT_SECONDS);
                 extra
             }
         };
+        self.spread.take(extra);
         // An average over the last 20 entries or so.
         let weight = if self.entry_cost == 0.0 { 1.0 } else { (entries / 20.0).min(1.0) };
         self.entry_cost += (cost / entries - self.entry_cost) * weight;
         self.last_sent = now;
-        let was_limited = self.tokens < self.rate * BATCH_SECONDS * 2.0;
-        Sent { number: self.in_flight.add(cost, extra, now), at: now, cuts: self.cuts, extra, was_limited }
+        Sent { number: self.in_flight.add(cost, extra, now), at: now, cuts: self.cuts, extra }
     }
 
     /// For a request whose reply says nothing about this capacity, of which it left `refund` unused.
@@ -254,7 +267,6 @@ impl Controller {
             return;
         }
         let is_news = sent.cuts == self.cuts;
-        self.window += reply.accepted_cost();
         self.accepted_since_cut |= is_news && !reply.is_all_throttled();
         if let Phase::Closed { since } = self.phase {
             self.meter.record(reply.accepted_cost(), false, self.scale(), now);
@@ -287,12 +299,12 @@ impl Controller {
     /// The throttles so far were a hot key's, which now has a pacer of its own.
     pub(super) fn forgive_throttles(&mut self) {
         self.cuts += 1;
-        (self.background, self.window) = (Background::default(), f64::INFINITY);
+        self.background = Background::default();
         self.extra.restart();
     }
 
     fn scale(&self) -> Scale {
-        let round_trip = self.in_flight.round_trip().as_secs_f64();
+        let round_trip = self.in_flight.usual_round_trip().unwrap_or_default().as_secs_f64();
         Scale {
             rate: self.rate,
             recent_rate: self.meter.recent_rate(),
@@ -313,13 +325,25 @@ impl Controller {
         let most_saved = (self.rate * SAVED_SECONDS).max(self.entry_cost);
         self.tokens = self.tokens.max((self.tokens + self.rate * seconds).min(most_saved));
         self.overshoot.fade(seconds);
-        if self.rate > 0.0 {
+        self.spread.refill(seconds, &self.extra, self.scale());
+        if self.rate > 0.0 && self.entry_cost > 0.0 {
             self.extra.accrue(seconds, self.scale());
         }
     }
 
+    /// The most cost in flight. Without it, a moment in which requests hang would take up every call of the run.
+    fn window(&self) -> f64 {
+        let Some(round_trip) = self.in_flight.usual_round_trip() else { return f64::INFINITY };
+        let paced = self.rate * round_trip.as_secs_f64().max(MIN_WINDOW_SECONDS) * WINDOW_ROUND_TRIPS;
+        paced + self.extra.allowed() + self.extra.start_window().max(self.entry_cost * 2.0)
+    }
+
     fn unused_extra(&self) -> f64 {
         (self.extra.allowed() - self.in_flight.extra).max(0.0)
+    }
+
+    fn sendable_extra(&self) -> f64 {
+        self.unused_extra().min(self.spread.level().max(0.0))
     }
 
     /// Whether this is a throttle of the call, out of the blue. Only a second one in a row is taken for a limit.

@@ -303,7 +303,8 @@ fn a_few_throttles_do_not_end_the_start_but_many_do() {
 
 #[test]
 fn the_search_goes_on_after_throttles_that_it_did_not_cause() {
-    for (extra, is_surprise) in [(0.0, true), (10.0, false)] {
+    // After a climb, only the little that follows any rise in the rate is left.
+    for (extra, expected) in [(0.0, 20.0..200.0), (10.0, 0.0..5.0)] {
         let limits = Limits::new("Test", 25);
         let mut sender = Sender::new();
         sender.controller = Controller::at_rate(&limits, 1000.0, sender.now);
@@ -313,7 +314,7 @@ fn the_search_goes_on_after_throttles_that_it_did_not_cause() {
 
         let sent = controller.send(200.0, 200.0, now);
         controller.record_reply(sent, reply(200.0, 195.0), now + ROUND_TRIP);
-        assert_eq!(controller.extra.earned() > 0.0, is_surprise, "{}", controller.extra.earned());
+        assert!(expected.contains(&controller.extra.earned()), "{}", controller.extra.earned());
     }
 }
 
@@ -329,4 +330,54 @@ fn a_rate_that_was_accepted_lately_is_regained_faster_than_a_new_one_is_found() 
         extra.earned() / scale.round_trip
     });
     assert!((3000.0..4500.0).contains(&regained) && found < 200.0, "{regained}, {found}");
+}
+
+#[test]
+fn a_capacity_that_has_risen_far_is_reached_in_a_few_seconds() {
+    let mut sender = Sender::new();
+    sender.run(10, bucket(1_000.0));
+    sender.controller.extra.resume(1_000.0 * ROUND_TRIP.as_secs_f64());
+    let mut service = bucket(40_000.0);
+    sender.run(2, &mut service);
+    let (rate, _) = sender.run(1, &mut service);
+    assert!(rate > 30_000.0, "{rate}");
+}
+
+#[test]
+fn the_search_resumes_at_once_unless_two_measurements_agree() {
+    for (before, resumes) in [(500.0, true), (1_000.0, false), (2_000.0, true)] {
+        let (limits, mut sender) = (Limits::new("Test", 25), Sender::new());
+        sender.run(1, |_, entries| entries);
+        let Sender { mut controller, now, .. } = sender;
+        controller.replace(Controller::at_rate(&limits, before, now));
+        let sent = controller.send(1_001.0, 1_001.0, now);
+        controller.meter = Meter::default();
+        controller.record_reply(sent, reply(1_001.0, 1.0), now + ROUND_TRIP);
+        assert!((950.0..1_000.0).contains(&controller.rate), "{}", controller.rate);
+        assert_eq!(controller.extra.earned() > 1.0, resumes, "{before}: {}", controller.extra.earned());
+    }
+}
+
+#[test]
+fn extra_goes_in_one_burst_only_if_the_round_trip_is_short() {
+    for (round_trip, expected) in [(ROUND_TRIP, 1_000.0..1_100.0), (Duration::from_secs(1), 100.0..150.0)] {
+        let start = Instant::now();
+        let (mut controller, now) = (Controller::starting(25.0, start), start + round_trip);
+        let sent = controller.send(25.0, 25.0, start);
+        controller.record_reply(sent, reply(25.0, 0.0), now);
+        controller.extra.add(1_000.0);
+        let burst = controller.allowance(1e9, now).cost;
+        assert!(expected.contains(&burst), "{round_trip:?}: {burst}");
+    }
+}
+
+#[test]
+fn a_shard_is_slower_to_look_above_its_documented_rate_than_above_a_measured_one() {
+    let [measured, documented] = [f64::INFINITY, 1_000.0].map(|partition_rate| {
+        let mut sender = Sender { entry_cost: 500.0, ..Sender::new() };
+        let limits = Limits::new("Test", 25).rate_hints(25.0, partition_rate);
+        sender.controller = Controller::at_rate(&limits, 1_000.0, sender.now);
+        sender.run(5, |_, entries| entries).0
+    });
+    assert!(measured > 3.0 && documented <= 2.2, "{measured}, {documented}");
 }

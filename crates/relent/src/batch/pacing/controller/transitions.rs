@@ -16,16 +16,16 @@ const PAUSE_SECONDS: f64 = 0.12;
 const MIN_MARGIN: f64 = 0.7;
 /// Earned extra of this share of an entry shows a climb. A slow service lets little more be earned before it throttles.
 const CLIMBING: f64 = 0.03;
-/// A rate that falls below this share of the last may be a bad measurement, so the search for more resumes at once.
-const SURPRISING_FALL: f64 = 0.8;
-/// It resumes from this share of the fall. If the fall was real, that is all that is wasted.
-const RETRIED_SHARE_OF_FALL: f64 = 0.15;
+/// Two measurements agree if the lower is this share of the higher. If not, the search for more resumes at once.
+const AGREEMENT: f64 = 0.87;
+/// It resumes from this share of their difference. If the new one was right, that is all that is wasted.
+const RETRIED_SHARE: f64 = 0.17;
 /// The time between the probes of a closed service, in seconds.
 const PROBE_GAP: (f64, f64) = (0.18, 0.6);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
-const PROBE_GAP_SHARE: f64 = 0.15;
-/// A closure this long is no mere end of a rate window, so the capacity that follows it is probably the earlier one.
-const LONG_CLOSURE: Duration = Duration::from_millis(1500);
+const PROBE_GAP_SHARE: f64 = 0.2;
+/// The gap is also at least the time for this many entries, or probes would be as many as a slow service takes.
+const PROBE_GAP_ENTRIES: f64 = 2.0;
 /// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
 const MISSED_ENTRIES: f64 = 5.0;
 /// The entries in flight when nothing shows that the service has room for more.
@@ -42,10 +42,9 @@ impl Controller {
         self.paused_until = now + Duration::from_secs_f64(PAUSE_SECONDS);
         // What the service saves in the pause is left there, as a margin.
         self.tokens = self.tokens.min(0.0) - (self.rate * PAUSE_SECONDS).max(self.entry_cost * MIN_MARGIN);
-        self.doubt_a_fall(before);
+        self.doubt_a_change(before);
         self.overshoot.record_cut(before - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
-        self.reset_window();
     }
 
     /// Whether the extra can have met a real limit. To do so it must use up much of what the service saved in the last
@@ -62,7 +61,7 @@ impl Controller {
             self.rate = before.min(self.measure(now));
             // The tokens stand for a time. A debt from the higher rate would otherwise take many seconds to pay.
             self.tokens *= self.rate / before;
-            self.doubt_a_fall(before);
+            self.doubt_a_change(before);
         }
         self.search_on_after_surprise(sent, reply);
     }
@@ -73,10 +72,12 @@ impl Controller {
         self.extra.add(self.overshoot.record_throttled((reply.throttled_cost - sent.extra).max(0.0)));
     }
 
-    fn doubt_a_fall(&mut self, before: f64) {
+    /// A real limit is met at the same rate each time. A closure or a throttle by chance can come at any.
+    fn doubt_a_change(&mut self, before: f64) {
+        let (lower, higher) = (self.rate.min(before), self.rate.max(before));
         // At the least rate a debt takes so long to pay that the next throttle can come first, every time.
-        if self.rate < before * SURPRISING_FALL || self.rate <= MIN_RATE {
-            self.extra.resume((before - self.rate) * self.scale().round_trip * RETRIED_SHARE_OF_FALL);
+        if lower < higher * AGREEMENT || self.rate <= MIN_RATE {
+            self.extra.resume((higher - lower) * self.scale().round_trip * RETRIED_SHARE);
         }
     }
 
@@ -87,9 +88,9 @@ impl Controller {
     }
 
     pub(super) fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
-        // A probe that comes before the service has saved an entry would be throttled even if it were open.
-        let one_entry = self.rate().map_or(0.0, |rate| self.entry_cost / rate);
-        let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).max(one_entry).clamp(PROBE_GAP.0, PROBE_GAP.1);
+        let for_entries = self.rate().map_or(0.0, |rate| self.entry_cost * PROBE_GAP_ENTRIES / rate);
+        let gap =
+            (closed_for.as_secs_f64() * PROBE_GAP_SHARE).max(for_entries).clamp(PROBE_GAP.0, PROBE_GAP.1);
         self.paused_until = now + Duration::from_secs_f64(gap);
     }
 
@@ -103,7 +104,7 @@ impl Controller {
         }
         self.phase = Phase::Paced;
         // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
-        self.extra.resume(if closed_for > LONG_CLOSURE { self.extra.earned_before_cut() / 2.0 } else { 0.0 });
+        self.extra.forgive_debt();
         if self.rate * closed_for.as_secs_f64() >= self.entry_cost * MISSED_ENTRIES
             && let Some(rate) = self.slide.end(self.rate)
         {
@@ -111,7 +112,6 @@ impl Controller {
             (self.rate, self.tokens) = (rate, rate * closed_for.as_secs_f64().min(1.0));
             self.extra.resume(self.entry_cost * FEW_ENTRIES);
         }
-        self.reset_window();
     }
 
     /// The rate at which to send, so that what is accepted is just under the capacity. Only half of the background is
@@ -119,12 +119,5 @@ impl Controller {
     fn measure(&self, now: Instant) -> f64 {
         let accepted = self.meter.capacity(self.scale(), now) * SAFE_SHARE;
         (accepted / (1.0 - self.background.share() / 2.0)).max(MIN_RATE)
-    }
-
-    /// Early in a run the rate is a rough guess. So no more goes in flight than a round trip at the most that has been
-    /// seen to pass, which is everything so far in one second.
-    fn reset_window(&mut self) {
-        let seen = self.meter.total() * self.scale().round_trip.max(0.02);
-        self.window = self.in_flight.cost + seen.max(self.entry_cost * FEW_ENTRIES);
     }
 }
