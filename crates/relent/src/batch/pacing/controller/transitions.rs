@@ -24,8 +24,6 @@ const RETRIED_SHARE: f64 = 0.17;
 const PROBE_GAP: (f64, f64) = (0.18, 0.6);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
 const PROBE_GAP_SHARE: f64 = 0.2;
-/// The gap is also at least the time for this many entries, or probes would be as many as a slow service takes.
-const PROBE_GAP_ENTRIES: f64 = 2.0;
 /// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
 const MISSED_ENTRIES: f64 = 5.0;
 /// The entries in flight when nothing shows that the service has room for more.
@@ -88,9 +86,9 @@ impl Controller {
     }
 
     pub(super) fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
-        let for_entries = self.rate().map_or(0.0, |rate| self.entry_cost * PROBE_GAP_ENTRIES / rate);
-        let gap =
-            (closed_for.as_secs_f64() * PROBE_GAP_SHARE).max(for_entries).clamp(PROBE_GAP.0, PROBE_GAP.1);
+        // A probe that comes before the service has saved an entry would be throttled even if it were open.
+        let one_entry = self.rate().map_or(0.0, |rate| self.entry_cost / rate);
+        let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).max(one_entry).clamp(PROBE_GAP.0, PROBE_GAP.1);
         self.paused_until = now + Duration::from_secs_f64(gap);
     }
 
