@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -34,24 +34,40 @@ pub enum Way {
     Relent,
 }
 
+/// A process that answers on a loopback address until this is dropped.
+pub struct Server {
+    process: Child,
+    address: String,
+}
+
+impl Server {
+    pub fn start() -> Result<Self> {
+        let mut command = Command::new(std::env::current_exe()?);
+        let mut process = command.arg("serve").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(process.stdout.take().context("the server has no output")?);
+        Ok(Self { address: output.lines().next().context("the server gave no address")??, process })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Waiting closes its input, which ends it.
+        let _ = self.process.wait();
+    }
+}
+
 pub fn print() -> Result<()> {
-    let mut server = Command::new(std::env::current_exe()?)
-        .arg("serve")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()?;
-    let mut address = String::new();
-    BufReader::new(server.stdout.take().context("the server has no output")?).read_line(&mut address)?;
+    let server = Server::start()?;
     println!(
         "| Transport, item | Bare SDK | Keeping a copy | backon loop | relent | relent ÷ bare | relent − copy |"
     );
     println!("|---|---|---|---|---|---|---|");
-    for (name, address) in [("Instant", None), ("Socket", Some(address.trim()))] {
+    for (name, server) in [("Instant", None), ("Socket", Some(&server))] {
         for bytes in [100, 1_000] {
             let mut best = [f64::MAX; 4];
             for _ in 0..ROUNDS {
                 for (best, way) in best.iter_mut().zip([Way::Bare, Way::Copying, Way::Backon, Way::Relent]) {
-                    *best = best.min(micros_per_entry(way, BULK, bytes, address)?);
+                    *best = best.min(micros_per_entry(way, BULK, bytes, server)?);
                 }
             }
             let (times, [bare, copying, _, ours]) =
@@ -59,8 +75,6 @@ pub fn print() -> Result<()> {
             println!("| {name}, {bytes} bytes | {times} | {:.2} | {:.1} µs |", ours / bare, ours - copying);
         }
     }
-    drop(server.stdin.take());
-    server.wait()?;
     println!("\n| Streamed 1 KB items | Keys | Peak MB | µs each |\n|---|---|---|---|");
     for (entries, keys) in [(1_000_000, 1_000_000), (10_000_000, 10_000_000), (100_000, 1), (1_000_000, 1)] {
         // A process of its own, so that the peak is this run's.
@@ -84,7 +98,7 @@ pub fn print_stream(entries: usize, keys: usize) -> Result<()> {
 }
 
 /// This thread's processor time, which leaves out waiting for the server.
-pub fn micros_per_entry(way: Way, entries: usize, bytes: usize, server: Option<&str>) -> Result<f64> {
+pub fn micros_per_entry(way: Way, entries: usize, bytes: usize, server: Option<&Server>) -> Result<f64> {
     let items: Vec<WriteRequest> = (0..entries).map(|index| item(index, bytes)).collect();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(async {
@@ -151,7 +165,7 @@ fn answer(socket: TcpStream) -> Result<()> {
     Ok(())
 }
 
-fn socket_client(address: &str) -> Client {
+fn socket_client(Server { address, .. }: &Server) -> Client {
     let transport = aws_smithy_http_client::Builder::new().build_http();
     Client::new(
         &Wire::scripted().sdk_config().into_builder().http_client(transport).endpoint_url(address).build(),

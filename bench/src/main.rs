@@ -32,8 +32,15 @@ enum Part {
     Bytes,
     /// Processor time and memory
     Cost,
-    /// Sends items once on the instant transport, for counting instructions under valgrind
-    Once { way: cost::Way, entries: usize, bytes: usize },
+    /// Sends items once, for counting instructions under valgrind
+    Once {
+        way: cost::Way,
+        entries: usize,
+        bytes: usize,
+        /// Sends over a loopback socket, and not on the instant transport
+        #[arg(long)]
+        socket: bool,
+    },
     #[command(hide = true)]
     Serve,
     #[command(hide = true)]
@@ -69,8 +76,9 @@ fn main() -> Result<()> {
         Some(Part::Bedrock) => bedrock(),
         Some(Part::Bytes) => byte_limits(),
         Some(Part::Cost) => cost::print()?,
-        Some(Part::Once { way, entries, bytes }) => {
-            println!("{:.2} µs", cost::micros_per_entry(way, entries, bytes, None)?)
+        Some(Part::Once { way, entries, bytes, socket }) => {
+            let server = socket.then(cost::Server::start).transpose()?;
+            println!("{:.2} µs", cost::micros_per_entry(way, entries, bytes, server.as_ref())?)
         }
         Some(Part::Serve) => cost::serve()?,
         Some(Part::Stream { entries, keys }) => cost::print_stream(entries, keys)?,

@@ -98,6 +98,11 @@ impl Pacer {
         }
     }
 
+    fn expect_background_of(&self, table: &Self) {
+        let share = lock(&table.0).controller.background_share();
+        lock(&self.0).controller.expect_background(share);
+    }
+
     fn is_idle(&self, now: Instant) -> bool {
         lock(&self.0).controller.is_idle(now)
     }

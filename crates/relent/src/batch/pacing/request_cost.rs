@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::controller::{Sent, Tally};
+use super::controller::{Sent, Tally, WATCHED_ATTEMPTS};
 use super::{Pacer, Waker};
 use crate::internal::lock;
 
@@ -26,6 +26,8 @@ struct Share {
     queue: usize,
     pacer: Pacer,
     tally: Tally,
+    /// The part of it that has been sent several times before.
+    retries: Tally,
     is_aggregate: bool,
     /// The pacer's safe rate, and not the lack of entries or another limit, set the pace.
     was_limiting: bool,
@@ -42,6 +44,7 @@ impl Share {
 
 struct EntryCost {
     cost: f64,
+    attempts: u32,
     /// The shares of its table or shard, and of its key if that has a pacer.
     home: usize,
     key: Option<usize>,
@@ -53,9 +56,13 @@ impl RequestCost {
     }
 
     /// `home` and `key` each give a queue's number and its pacer.
-    pub(in crate::batch) fn add(&mut self, cost: f64, home: (usize, &Pacer), key: Option<(usize, &Pacer)>) {
-        let (home, key) = (self.add_to_share(cost, home), key.map(|key| self.add_to_share(cost, key)));
-        self.entries.push(EntryCost { cost, home, key });
+    pub(in crate::batch) fn add(&mut self, cost: f64, attempts: u32, home: (usize, &Pacer), key: Option<(usize, &Pacer)>) {
+        let (home, known) = (self.add_to_share(cost, home), self.shares.len());
+        let key = key.map(|key| self.add_to_share(cost, key));
+        if let Some(new_key) = self.shares.get(known) {
+            new_key.pacer.expect_background_of(&self.shares[home].pacer);
+        }
+        self.entries.push(EntryCost { cost, attempts, home, key });
     }
 
     pub(in crate::batch) fn total(&self) -> f64 {
@@ -92,28 +99,28 @@ impl RequestCost {
     ) {
         self.shares.iter_mut().for_each(|share| share.tally = Tally::default());
         for (position, fate) in fates.enumerate() {
-            let EntryCost { cost, home, key } = self.entries[position];
+            let EntryCost { cost, attempts, home, key } = self.entries[position];
             // Only the pacer that held the entry back hears of a throttle. Both hear of what was accepted.
             let (limiting, other) = match key {
                 Some(key) if self.is_limited_by_key(position) => (key, Some(home)),
                 _ => (home, key),
             };
-            let entry = Tally { entries: 1.0, cost, ..Tally::default() };
-            match fate {
-                Fate::Accepted => {
-                    self.shares[limiting].tally.add(entry);
-                    if let Some(other) = other {
-                        self.shares[other].tally.add(Tally { sheltered: 1.0, ..entry });
-                    }
-                }
-                Fate::TurnedAway => {
-                    self.shares[limiting].tally.add(Tally { throttled: 1.0, throttled_cost: cost, ..entry })
-                }
-                Fate::Neutral => {}
+            let accepted = Tally { entries: 1.0, cost, ..Tally::default() };
+            let entry = match fate {
+                Fate::Accepted => accepted,
+                Fate::TurnedAway => Tally { throttled: 1.0, throttled_cost: cost, ..accepted },
+                Fate::Neutral => continue,
+            };
+            self.shares[limiting].tally.add(entry);
+            if attempts >= WATCHED_ATTEMPTS {
+                self.shares[limiting].retries.add(entry);
+            }
+            if let Some(other) = other.filter(|_| fate == Fate::Accepted) {
+                self.shares[other].tally.add(Tally { sheltered: 1.0, ..entry });
             }
         }
-        self.pass_background_to_keys();
         self.end(Some(awake), now, |share, state, sent| {
+            state.controller.watch_for_overload(share.tally, share.retries);
             state.controller.record_reply(sent, share.on_the_wire(), now);
             on_queue(share.queue, share.tally.accepted_cost(), share.tally.throttled_cost);
         });
@@ -128,25 +135,13 @@ impl RequestCost {
         self.end(Some(awake), now, |share, state, sent| state.controller.forget(sent, share.tally.cost));
     }
 
-    fn pass_background_to_keys(&self) {
-        let mut keys: Vec<(usize, usize)> =
-            self.entries.iter().filter_map(|entry| Some((entry.home, entry.key?))).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        for of_table in keys.chunk_by(|a, b| a.0 == b.0) {
-            let share = lock(&self.shares[of_table[0].0].pacer.0).controller.background_share();
-            for (_, key) in of_table {
-                lock(&self.shares[*key].pacer.0).controller.expect_background(share);
-            }
-        }
-    }
-
     fn add_to_share(&mut self, cost: f64, (queue, pacer): (usize, &Pacer)) -> usize {
         let share = self.shares.iter().rposition(|share| share.queue == queue).unwrap_or_else(|| {
             self.shares.push(Share {
                 queue,
                 pacer: pacer.clone(),
                 tally: Tally::default(),
+                retries: Tally::default(),
                 is_aggregate: false,
                 was_limiting: false,
                 sent: None,

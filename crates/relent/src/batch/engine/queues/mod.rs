@@ -67,8 +67,8 @@ pub(super) struct Queues {
     groups: VecDeque<Group>,
     ready: usize,
     ready_bytes: usize,
-    /// The keys' queues that are not empty.
-    ready_keys: usize,
+    /// The queues of keys and shards that are not empty.
+    ready_parts: usize,
 }
 
 impl Queues {
@@ -87,7 +87,7 @@ impl Queues {
             groups: VecDeque::new(),
             ready: 0,
             ready_bytes: 0,
-            ready_keys: 0,
+            ready_parts: 0,
         }
     }
 
@@ -116,9 +116,9 @@ impl Queues {
             && self.queues[self.last_target].ready.len >= entries
     }
 
-    /// Whether entries wait for keys with pacers of their own, and those are too few to fill a table.
-    pub(super) fn is_held_up_by_keys(&self) -> bool {
-        (1..ENOUGH_KEYS).contains(&self.ready_keys)
+    /// Whether entries wait for too few keys to fill a table, or for only some of a stream's shards.
+    pub(super) fn is_held_up_by_keys(&self, open_shards: usize) -> bool {
+        (1..if self.shards.is_empty() { ENOUGH_KEYS } else { open_shards }).contains(&self.ready_parts)
     }
 
     pub(super) fn has_groups(&self) -> bool {
@@ -174,7 +174,7 @@ impl Queues {
         entry.route.queue = self.queue_for(entry.route);
         entry.times_queued = entry.times_queued.wrapping_add(1);
         let queue = &mut self.queues[entry.route.queue];
-        self.ready_keys += usize::from(queue.is_empty_key());
+        self.ready_parts += usize::from(queue.is_empty_part());
         queue.ready.push(id, entry);
         (self.ready, self.ready_bytes) = (self.ready + 1, self.ready_bytes + entry.bytes);
     }
@@ -182,7 +182,7 @@ impl Queues {
     pub(super) fn remove(&mut self, entry: &Entry) {
         let queue = &mut self.queues[entry.route.queue];
         queue.ready.count_out(entry);
-        self.ready_keys -= usize::from(queue.is_empty_key());
+        self.ready_parts -= usize::from(queue.is_empty_part());
         (self.ready, self.ready_bytes) = (self.ready - 1, self.ready_bytes - entry.bytes);
     }
 
@@ -223,11 +223,11 @@ impl Queues {
     /// Charges each pacer for its part of a request. The run then goes behind any others that wait there.
     pub(super) fn charge(&mut self, ids: &[Id], entries: &Entries, now: Instant) -> RequestCost {
         let mut cost = RequestCost::new(ids.len());
-        for Entry { route: Route { home, queue, .. }, cost: entry_cost, .. } in
+        for Entry { route: Route { home, queue, .. }, cost: entry_cost, attempts, .. } in
             ids.iter().map(|id| &entries[*id])
         {
             let key = (queue != home).then(|| (*queue, &self.queues[*queue].pacer));
-            cost.add(*entry_cost, (*home, &self.queues[*home].pacer), key);
+            cost.add(*entry_cost, *attempts, (*home, &self.queues[*home].pacer), key);
         }
         let is_shard = |number: usize| matches!(self.queues[number].kind, QueueKind::Shard(_));
         cost.charge(|number| self.limits.aggregation.is_some() && is_shard(number), now);
@@ -308,8 +308,8 @@ impl CapacityQueue {
         Self { kind, pacer, place, ready, lead: 0.0, hot_keys, accepted: 0.0, throttled: 0.0 }
     }
 
-    fn is_empty_key(&self) -> bool {
-        self.ready.len == 0 && matches!(self.kind, QueueKind::Key { .. })
+    fn is_empty_part(&self) -> bool {
+        self.ready.len == 0 && !matches!(self.kind, QueueKind::Target(_))
     }
 }
 

@@ -309,7 +309,7 @@ impl Scheduler {
         let (failures, failure_bytes) = ledger.sink_backlog();
         let (held, limit) = (entries.len() + failures, self.settings.max_buffered_entries);
         match stop.kind() {
-            RunKind::List(_) if queues.is_held_up_by_keys() => {
+            RunKind::List(_) if queues.is_held_up_by_keys(self.adviser.open_shards) => {
                 held < limit.saturating_mul(SORTED_LIST_BUFFERS)
             }
             RunKind::List(_) => held < limit.saturating_mul(LIST_BUFFERS),

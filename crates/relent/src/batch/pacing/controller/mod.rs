@@ -7,6 +7,7 @@ mod background;
 mod extra;
 mod in_flight;
 mod meter;
+mod overload;
 mod overshoot;
 mod slide;
 mod spread;
@@ -23,6 +24,8 @@ use self::background::Background;
 use self::extra::{Extra, Scale};
 use self::in_flight::InFlight;
 use self::meter::Meter;
+use self::overload::Overload;
+pub(super) use self::overload::WATCHED_ATTEMPTS;
 use self::overshoot::Overshoot;
 use self::slide::Slide;
 use self::spread::Spread;
@@ -77,6 +80,7 @@ pub(super) struct Controller {
     extra: Extra,
     spread: Spread,
     meter: Meter,
+    overload: Overload,
     overshoot: Overshoot,
     slide: Slide,
     background: Background,
@@ -151,6 +155,7 @@ impl Controller {
             extra: Extra::new(start_window, now),
             spread: Spread::default(),
             meter: Meter::default(),
+            overload: Overload::default(),
             overshoot: Overshoot::default(),
             slide: Slide::default(),
             background: Background::default(),
@@ -212,12 +217,12 @@ impl Controller {
         if let Some(due) = next_overdue.filter(|_| room <= 0.0) {
             return Allowance::none_until(due);
         }
-        let cost = self.tokens + self.sendable_extra();
+        let cost = self.tokens + self.sendable_extra(now);
         let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned().min(self.spread.size()) / 2.0;
         let missing = waiting.min(worth_sending).min(room) - cost;
         let mut due = now;
         if missing > 1e-6 {
-            let per_second = self.rate + self.spread.growth_below(self.unused_extra());
+            let per_second = self.rate + self.spread.growth_below(self.unused_extra(), now);
             let wait = Duration::try_from_secs_f64(missing / per_second).unwrap_or(Duration::MAX);
             due = next_overdue.into_iter().fold(later(now, wait.max(Duration::from_micros(1))), Instant::min);
         }
@@ -234,12 +239,12 @@ impl Controller {
                 0.0
             }
             Phase::Paced => {
-                let extra = (cost - self.tokens.max(0.0)).clamp(0.0, self.sendable_extra());
+                let extra = (cost - self.tokens.max(0.0)).clamp(0.0, self.sendable_extra(now));
                 self.tokens = (self.tokens - (cost - extra)).max(-self.rate * MAX_DEBT_SECONDS);
                 extra
             }
         };
-        self.spread.take(extra);
+        self.spread.take(extra, now);
         // An average over the last 20 entries or so.
         let weight = if self.entry_cost == 0.0 { 1.0 } else { (entries / 20.0).min(1.0) };
         self.entry_cost += (cost / entries - self.entry_cost) * weight;
@@ -296,10 +301,21 @@ impl Controller {
         }
     }
 
+    /// Takes in a reply, and those of its entries that had been sent `WATCHED_ATTEMPTS` times before.
+    pub(super) fn watch_for_overload(&mut self, reply: Tally, watched: Tally) {
+        // Both are bound to be throttled in a closure.
+        if !self.is_closed() {
+            self.overload.record(reply, watched);
+        }
+        if self.overload.singles_out_entries() {
+            self.background = Background::default();
+        }
+    }
+
     /// The throttles so far were a hot key's, which now has a pacer of its own.
     pub(super) fn forgive_throttles(&mut self) {
         self.cuts += 1;
-        self.background = Background::default();
+        (self.background, self.overload) = Default::default();
         self.extra.restart();
     }
 
@@ -324,8 +340,10 @@ impl Controller {
         self.updated = self.updated.max(now);
         let most_saved = (self.rate * SAVED_SECONDS).max(self.entry_cost);
         self.tokens = self.tokens.max((self.tokens + self.rate * seconds).min(most_saved));
+        self.overload.fade(seconds);
         self.overshoot.fade(seconds);
-        self.spread.refill(seconds, &self.extra, self.scale());
+        self.spread.resize(&self.extra, self.scale(), now);
+        // The credit and its largest debt are measured by both.
         if self.rate > 0.0 && self.entry_cost > 0.0 {
             self.extra.accrue(seconds, self.scale());
         }
@@ -342,8 +360,8 @@ impl Controller {
         (self.extra.allowed() - self.in_flight.extra).max(0.0)
     }
 
-    fn sendable_extra(&self) -> f64 {
-        self.unused_extra().min(self.spread.level().max(0.0))
+    fn sendable_extra(&self, now: Instant) -> f64 {
+        self.unused_extra().min(self.spread.level(now).max(0.0))
     }
 
     /// Whether this is a throttle of the call, out of the blue. Only a second one in a row is taken for a limit.

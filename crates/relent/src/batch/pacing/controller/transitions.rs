@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Controller, Phase, Sent, Tally};
+use super::{Controller, MAX_DEBT_SECONDS, Phase, Sent, Tally};
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.965;
-/// Units a second, about what the smallest tables are given. A lower rate would take long to correct.
+/// Units a second, about what the smallest tables are given. A lower rate would take long to correct, so only an
+/// overload calls for one.
 const MIN_RATE: f64 = 5.0;
 /// The pause after a cut lets a little capacity build up.
 const PAUSE_SECONDS: f64 = 0.12;
@@ -25,7 +26,7 @@ const PROBE_GAP: (f64, f64) = (0.18, 0.6);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
 const PROBE_GAP_SHARE: f64 = 0.2;
 /// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
-const MISSED_ENTRIES: f64 = 5.0;
+const MISSED_ENTRIES: f64 = 3.0;
 /// The entries in flight when nothing shows that the service has room for more.
 const FEW_ENTRIES: f64 = 3.0;
 
@@ -40,6 +41,7 @@ impl Controller {
         self.paused_until = now + Duration::from_secs_f64(PAUSE_SECONDS);
         // What the service saves in the pause is left there, as a margin.
         self.tokens = self.tokens.min(0.0) - (self.rate * PAUSE_SECONDS).max(self.entry_cost * MIN_MARGIN);
+        self.tokens -= (self.overload.entries_to_skip() * self.entry_cost).min(self.rate * MAX_DEBT_SECONDS);
         self.doubt_a_change(before);
         self.overshoot.record_cut(before - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
@@ -88,8 +90,8 @@ impl Controller {
     pub(super) fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
         // A probe that comes before the service has saved an entry would be throttled even if it were open.
         let one_entry = self.rate().map_or(0.0, |rate| self.entry_cost / rate);
-        let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).max(one_entry).clamp(PROBE_GAP.0, PROBE_GAP.1);
-        self.paused_until = now + Duration::from_secs_f64(gap);
+        let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).clamp(PROBE_GAP.0, PROBE_GAP.1);
+        self.paused_until = now + Duration::from_secs_f64(gap.max(one_entry.min(MAX_DEBT_SECONDS)));
     }
 
     pub(super) fn reopen(&mut self, closed_for: Duration, now: Instant) {
@@ -116,6 +118,7 @@ impl Controller {
     /// made up for, since some of it may be congestion.
     fn measure(&self, now: Instant) -> f64 {
         let accepted = self.meter.capacity(self.scale(), now) * SAFE_SHARE;
-        (accepted / (1.0 - self.background.share() / 2.0)).max(MIN_RATE)
+        let least = if self.overload.is_crowded() { self.entry_cost / MAX_DEBT_SECONDS } else { MIN_RATE };
+        (accepted / (1.0 - self.background.share() / 2.0)).max(least.min(MIN_RATE))
     }
 }

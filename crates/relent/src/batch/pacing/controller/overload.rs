@@ -1,0 +1,76 @@
+//! Notices throttles that come so thickly that entries could use up their attempts, though they look like chance.
+//!
+//! When many independent writers share a small table, each sees most of its entries throttled whatever it sends. When
+//! one partition is full, a sender sees only a few throttles, but they hit the same entries again and again.
+
+use super::Tally;
+
+/// An entry that has been sent this often is watched. Two throttles in a row are common at the end of a window.
+pub(in crate::batch::pacing) const WATCHED_ATTEMPTS: u32 = 2;
+/// Chance hits all entries alike. Throttles single some out if their share of the watched ones is this much higher.
+const CONTRAST: f64 = 0.25;
+/// Few entries are watched once the sender has slowed down, so the contrast also fades, over about this many seconds.
+const CONTRAST_SECONDS: f64 = 120.0;
+/// A service that throttles more than this share is crowded. At this one, 1 entry in 27,000 is throttled 20 times.
+const CROWDED: f64 = 0.6;
+/// A cut then waits for one more entry's time for each step of this size above that share.
+const STEP: f64 = 0.025;
+/// A share is an average over this many seconds, and at least this many replies, so that chance does not sway it.
+const MEMORY: (f64, f64) = (2.0, 30.0);
+
+#[derive(Default)]
+pub(super) struct Overload {
+    throttled_share: Average,
+    /// How much larger the share is among the watched entries.
+    contrast: Average,
+}
+
+impl Overload {
+    /// A reply counts once: entries that share a request share much of their luck.
+    pub(super) fn record(&mut self, reply: Tally, watched: Tally) {
+        let share = |tally: Tally| (tally.entries > 0.0).then(|| tally.throttled / tally.entries);
+        self.throttled_share.record(share(reply));
+        self.contrast.record(share(watched).map(|share| share - self.throttled_share.value()));
+    }
+
+    pub(super) fn fade(&mut self, seconds: f64) {
+        self.throttled_share.fade(seconds);
+        self.contrast.fade(seconds);
+        self.contrast.sum /= 1.0 + seconds / CONTRAST_SECONDS;
+    }
+
+    pub(super) fn singles_out_entries(&self) -> bool {
+        self.contrast.value() > CONTRAST
+    }
+
+    pub(super) fn is_crowded(&self) -> bool {
+        self.throttled_share.value() > CROWDED
+    }
+
+    pub(super) fn entries_to_skip(&self) -> f64 {
+        (self.throttled_share.value() - CROWDED).max(0.0) / STEP
+    }
+}
+
+#[derive(Default)]
+struct Average {
+    count: f64,
+    sum: f64,
+}
+
+impl Average {
+    fn record(&mut self, sample: Option<f64>) {
+        if let Some(sample) = sample {
+            (self.count, self.sum) = (self.count + 1.0, self.sum + sample);
+        }
+    }
+
+    fn fade(&mut self, seconds: f64) {
+        let kept = (MEMORY.1 / self.count).clamp(1.0 / (1.0 + seconds / MEMORY.0), 1.0);
+        (self.count, self.sum) = (self.count * kept, self.sum * kept);
+    }
+
+    fn value(&self) -> f64 {
+        self.sum / self.count.max(MEMORY.1)
+    }
+}
