@@ -7,6 +7,7 @@ use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{AttributeValue, WriteRequest};
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
+use md5::{Digest, Md5};
 use relent::Deadline;
 use relent::batch::Report;
 use relent_dynamodb::{Writer, write_all_with_backoff};
@@ -69,6 +70,30 @@ async fn a_table_of_five_units_is_not_hammered() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn one_full_partition_is_not_taken_for_throttles_that_come_at_any_rate() {
+    let (_, _, writer) = table(Limiter::new().partitions("pk", 64, bucket(10.0)));
+    let is_in_first = |key: &usize| Md5::digest(key.to_string())[0] < 4;
+    let (mut first, mut others) = ((0..).filter(is_in_first), (0..).filter(|key| !is_in_first(key)));
+    // Every key differs, so none is hot.
+    let keys = (0..6_000).filter_map(|index| if index % 10 == 0 { first.next() } else { others.next() });
+    let input: Vec<WriteRequest> = keys.map(|key| pair(key, 0)).collect();
+    assert_within(&writer.write_all(input).await.unwrap(), 59.0 * 1.15, 1.1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crowd_of_independent_writers_on_a_small_table_stores_everything() {
+    let (service, client, _) = table(Limiter::new().total(bucket(25.0)));
+    let run = |number: usize| {
+        let policy = relent::Policy::builder().seed(number as u64).build().unwrap();
+        let writer = Writer::new(&client, "table").key("pk", Some("sk")).policy(policy);
+        writer.write_all(pairs(number * 100..(number + 1) * 100))
+    };
+    let (_, observed) = service.wire().observe(async { try_join_all((0..32).map(run)).await.unwrap() }).await;
+    let sends: usize = observed.requests().iter().map(Request::entry_count).sum();
+    assert!(sends < 3_200 * 3 && observed.elapsed() < secs(146), "{sends} in {:?}", observed.elapsed());
+}
+
+#[tokio::test(start_paused = true)]
 async fn input_that_is_sorted_by_key_goes_side_by_side() {
     let (_, _, writer) = table(Limiter::new().total(bucket(20_000.0)).each_key("pk", bucket(1_000.0)));
     let sorted = (0..36_000).map(|index| pair(index / 6_000, index));
@@ -80,6 +105,18 @@ async fn a_sorted_list_is_read_far_ahead_for_more_keys() {
     let (_, _, writer) = table(Limiter::new().total(bucket(20_000.0)).each_key("pk", bucket(1_000.0)));
     let sorted = (0..20_000).map(|index| pair(index / 5_000, index));
     assert_within(&writer.max_buffered(700, 1).write_all(sorted).await.unwrap(), 4.0 * 1.15, 1.1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sorted_list_is_read_far_ahead_for_more_shards() {
+    let (service, client) = kinesis(4);
+    service.wire().keep_data(false);
+    let key_in = |shard: usize| {
+        (0..).map(|key| format!("k{key}")).find(|key| usize::from(Md5::digest(key)[0] / 64) == shard).unwrap()
+    };
+    let sorted = (0..4).flat_map(|shard| vec![record(key_in(shard), "data"); 5_000]);
+    let writer = relent_kinesis::Writer::new(&client, "stream").policy(attempts(20));
+    assert_within(&writer.max_buffered(700, 1).put_all(sorted).await.unwrap(), 4.0 * 1.3, 1.1);
 }
 
 #[tokio::test(start_paused = true)]

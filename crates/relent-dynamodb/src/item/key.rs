@@ -15,6 +15,7 @@ pub(crate) struct KeySchema {
 
 impl KeySchema {
     /// Appends the item's key to `out`, and returns the length of `out` after the partition key.
+    #[inline]
     pub(crate) fn write_key(
         &self,
         item: &Item,
@@ -42,6 +43,7 @@ pub(crate) fn key_identity(key: &Item) -> Result<Vec<u8>, &'static str> {
     Ok(canonical::of_item(key))
 }
 
+#[inline]
 fn attribute<'a>(item: &'a Item, name: &str) -> Option<&'a AttributeValue> {
     match item.len() <= FEW_ATTRIBUTES {
         true => item.iter().find_map(|(other, value)| (other == name).then_some(value)),

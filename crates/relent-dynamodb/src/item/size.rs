@@ -32,6 +32,7 @@ pub(crate) struct Size {
 }
 
 impl Size {
+    #[inline]
     pub(crate) fn of(item: &Item) -> Result<Self, &'static str> {
         let mut size = Self { wire: 2 * PUNCTUATION, ..Self::default() };
         size.add_map(item, 0)?;
@@ -43,6 +44,7 @@ impl Size {
         if self.exact > MAX_ITEM_BYTES { Err("the item is larger than 400 KiB") } else { Ok(()) }
     }
 
+    #[inline]
     pub(crate) fn write_units(&self) -> f64 {
         self.stored().div_ceil(1024).max(1) as f64
     }

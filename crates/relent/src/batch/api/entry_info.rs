@@ -1,5 +1,6 @@
 //! What the engine knows of one entry.
 
+use std::hash::BuildHasher;
 use std::sync::LazyLock;
 
 use siphasher::sip128::SipHasher13;
@@ -47,6 +48,7 @@ static KEY_HASHER: LazyLock<SipHasher13> = LazyLock::new(|| SipHasher13::new_wit
 
 impl EntryInfo {
     /// The size that counts against [`Limits::max_bytes`] and a stream's buffer. Default: 0.
+    #[inline]
     pub fn bytes(&mut self, bytes: usize) -> &mut Self {
         self.bytes = bytes;
         self
@@ -54,6 +56,7 @@ impl EntryInfo {
 
     /// What the entry takes in memory, where that is far more than its [`bytes`](Self::bytes). A stream's buffer
     /// and a producer's queue count the larger of the two.
+    #[inline]
     pub fn memory(&mut self, bytes: usize) -> &mut Self {
         self.memory = bytes.min(u32::MAX as usize);
         self
@@ -62,6 +65,7 @@ impl EntryInfo {
     /// The capacity that the entry uses, in the unit that `max_rate` is given in. Default: 1.
     ///
     /// Choose a unit in which a small entry costs about 1, such as KiB for a limit on bytes. The least cost is 0.02.
+    #[inline]
     pub fn cost(&mut self, cost: f64) -> &mut Self {
         self.cost = if cost.is_nan() { 1.0 } else { cost.clamp(MIN_COST, MAX_COST) };
         self
@@ -78,6 +82,7 @@ impl EntryInfo {
 
     /// Names what the entry's capacity comes from, such as its table, where requests go to several. Each is paced
     /// by itself, so keep their number small. It is printed in logs and errors.
+    #[inline]
     pub fn capacity_key(&mut self, key: &str) -> &mut Self {
         key.clone_into(&mut self.capacity_key);
         self
@@ -85,7 +90,8 @@ impl EntryInfo {
 
     /// A key that the service may throttle by itself, such as a partition key.
     pub fn partition_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
-        self.partition = Some(siphasher::sip::SipHasher13::new().hash(key.as_ref()));
+        // Two keys with one hash would only share a pacer, so a quick one will do.
+        self.partition = Some(foldhash::fast::FixedState::default().hash_one(key.as_ref()));
         self
     }
 

@@ -88,6 +88,7 @@ impl Backlog {
     }
 
     /// Takes in an entry, which must then [`join`](Self::join) the others with its key.
+    #[inline]
     pub(super) fn insert(&mut self, slot: usize, info: &EntryInfo) -> Id {
         let id = Id { index: self.ledger.open(), slot };
         self.entries.insert(id, info, self.queues.route(info, self.now), self.now);
@@ -106,6 +107,7 @@ impl Backlog {
         }
     }
 
+    #[inline]
     pub(super) fn join(&mut self, id: Id, on_turn: OnTurn) {
         match (self.ordering.join(self.entries[id].key, id), on_turn) {
             (Place::Blocked, _) => self.hand_back(id, Cause::Blocked),
@@ -182,12 +184,13 @@ impl Backlog {
         leaders
     }
 
+    #[inline]
     pub(super) fn succeed(&mut self, id: Id) {
         let key = self.entries[id].key;
         self.remove(id, true);
         let (superseded, next) = self.ordering.end_turn(key, true);
-        self.ledger.report.coalesced += superseded.len() as u64;
         for skipped in superseded {
+            self.ledger.report.coalesced += 1;
             self.remove(skipped, true);
             self.superseded.push((skipped, id));
         }
@@ -256,6 +259,7 @@ impl Backlog {
         self.time_to_live.map(|time| later(self.entries[id].arrived, time))
     }
 
+    #[inline]
     fn start_turn(&mut self, id: Id) {
         // One that is in flight went with the entry before it, and is settled by the same reply.
         if self.entries[id].state != State::InFlight
@@ -266,16 +270,17 @@ impl Backlog {
     }
 
     /// An entry that the adapter refused fails only at its turn, so that it blocks none before it.
+    #[inline]
     fn ready_or_refused(&mut self, id: Id) -> Option<Cause> {
         if self.has_expired(id) {
             return Some(Cause::Expired);
         }
-        let Some(refusal) = self.entries[id].refusal.clone() else {
+        let Some(refusal) = &self.entries[id].refusal else {
             self.set_state(id, State::Ready);
             return None;
         };
         let cause = if refusal.blame() == Blame::AnEntry { Cause::Invalid } else { Cause::Rejected };
-        self.entries[id].last_error = Some(refusal);
+        self.entries[id].last_error = Some(refusal.clone());
         Some(cause)
     }
 
@@ -341,6 +346,7 @@ impl Backlog {
     }
 
     /// Takes an entry out of the run, and reports the doubt that it leaves behind.
+    #[inline]
     fn remove(&mut self, id: Id, succeeded: bool) {
         let Entry { key, doubts, state, .. } = self.entries[id];
         if state == State::Ready {

@@ -100,6 +100,7 @@ impl Entries {
         self.slots[id.slot].as_ref().filter(|entry| entry.index == id.index)
     }
 
+    #[inline]
     pub(super) fn insert(&mut self, id: Id, info: &EntryInfo, route: Route, now: Instant) {
         if self.arrivals.len() > self.len * 2 + 64 {
             self.arrivals = self.ids().into();
@@ -132,6 +133,7 @@ impl Entries {
         });
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, id: Id) {
         (self.len, self.memory) = (self.len - 1, self.memory - self[id].memory);
         self.slots[id.slot] = None;

@@ -51,6 +51,7 @@ pub(super) struct Ledger {
 
 impl Ledger {
     /// Gives the next entry of the input its index.
+    #[inline]
     pub(super) fn open(&mut self) -> usize {
         if self.kept.is_empty() {
             self.safe.push_back(false);
@@ -70,6 +71,7 @@ impl Ledger {
         self.opened
     }
 
+    #[inline]
     pub(super) fn succeed(&mut self, index: usize) {
         self.report.succeeded += 1;
         self.mark_safe(index);
@@ -127,6 +129,7 @@ impl Ledger {
         }
     }
 
+    #[inline]
     fn mark_safe(&mut self, index: usize) {
         if let Some(safe) = self.safe.get_mut(index - self.report.checkpoint) {
             *safe = true;

@@ -117,6 +117,7 @@ impl Ordering {
         self.keyless -= usize::from(key.is_missing());
     }
 
+    #[inline]
     pub(super) fn join(&mut self, key: OrderKey, id: Id) -> Place {
         let Some(key) = Key::known(key) else { return Place::HasTurn };
         if !self.blocked.is_empty() && self.blocked.contains(&key) {
@@ -157,6 +158,7 @@ impl Ordering {
     }
 
     /// Ends the current turn. Returns the entries that it stood in for if it `succeeded`, and the next to go.
+    #[inline]
     pub(super) fn end_turn(&mut self, key: OrderKey, succeeded: bool) -> (Vec<Id>, Option<Id>) {
         let queue = Key::known(key).and_then(|key| self.by_key.remove_entry(&key));
         let Some((key, KeyQueue { current, mut others })) = queue.filter(|(_, it)| !it.others.is_empty())

@@ -56,7 +56,14 @@ impl RequestCost {
     }
 
     /// `home` and `key` each give a queue's number and its pacer.
-    pub(in crate::batch) fn add(&mut self, cost: f64, attempts: u32, home: (usize, &Pacer), key: Option<(usize, &Pacer)>) {
+    #[inline]
+    pub(in crate::batch) fn add(
+        &mut self,
+        cost: f64,
+        attempts: u32,
+        home: (usize, &Pacer),
+        key: Option<(usize, &Pacer)>,
+    ) {
         let (home, known) = (self.add_to_share(cost, home), self.shares.len());
         let key = key.map(|key| self.add_to_share(cost, key));
         if let Some(new_key) = self.shares.get(known) {
@@ -135,6 +142,7 @@ impl RequestCost {
         self.end(Some(awake), now, |share, state, sent| state.controller.forget(sent, share.tally.cost));
     }
 
+    #[inline]
     fn add_to_share(&mut self, cost: f64, (queue, pacer): (usize, &Pacer)) -> usize {
         let share = self.shares.iter().rposition(|share| share.queue == queue).unwrap_or_else(|| {
             self.shares.push(Share {

@@ -125,6 +125,7 @@ impl Queues {
         !self.groups.is_empty()
     }
 
+    #[inline]
     pub(super) fn route(&mut self, info: &EntryInfo, now: Instant) -> Route {
         let last = self.queues.get(self.last_target).map(|queue| &queue.kind);
         if !matches!(last, Some(QueueKind::Target(name)) if *name == info.capacity_key) {
@@ -146,6 +147,7 @@ impl Queues {
     }
 
     /// Takes note of a new entry, in case its key has so much of the input that it needs a queue of its own.
+    #[inline]
     pub(super) fn sample(&mut self, entry: &Entry, name: impl FnOnce() -> Option<String>, now: Instant) {
         let is_heavy = |key: &u64| self.heavy_keys.record(*key, entry.cost, self.limits.partition_rate);
         if let Some(partition) = entry.route.partition.filter(is_heavy) {
@@ -170,6 +172,7 @@ impl Queues {
         moving
     }
 
+    #[inline]
     pub(super) fn push(&mut self, id: Id, entry: &mut Entry) {
         entry.route.queue = self.queue_for(entry.route);
         entry.times_queued = entry.times_queued.wrapping_add(1);
@@ -179,6 +182,7 @@ impl Queues {
         (self.ready, self.ready_bytes) = (self.ready + 1, self.ready_bytes + entry.bytes);
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, entry: &Entry) {
         let queue = &mut self.queues[entry.route.queue];
         queue.ready.count_out(entry);
@@ -269,6 +273,7 @@ impl Queues {
         self.queues.len() - 1
     }
 
+    #[inline]
     fn queue_for(&mut self, Route { home, partition, .. }: Route) -> usize {
         let hot_keys = &self.queues[home].hot_keys;
         let Some((&partition, key)) = partition.and_then(|partition| hot_keys.get_key_value(&partition))

@@ -133,19 +133,21 @@ impl Queues {
         let mut ids = Vec::with_capacity(room.entries.min(self.ready));
         let (mut bytes, mut cost, mut least_lead) = (0, 0.0, 0.0);
         let (mut shards, mut without_shard) = (BTreeSet::new(), 0);
+        let mut last = None;
         while ids.len() < room.entries
             && self.limits.aggregation.is_none_or(|limits| shards.len() + without_shard < limits.max_shards)
             && (cost < room.cost || ids.is_empty())
-            && let Some(Reverse((_, number))) = next.pop()
+            && let Some(Reverse((_, number))) = push_and_pop(&mut next, last.take())
         {
             let queue = &mut self.queues[number];
             let home = home_of(number, queue);
             let is_probe = offers[number].is_probe || offers[home].is_probe;
-            let pop = if is_probe { super::Ready::pop_for_probe } else { super::Ready::pop };
-            let Some(id) = can_go(number, queue, offers).then(|| pop(&mut queue.ready, entries)).flatten()
-            else {
-                continue;
+            let popped = match is_probe {
+                _ if !can_go(number, queue, offers) => None,
+                true => queue.ready.pop_for_probe(entries),
+                false => queue.ready.pop(entries),
             };
+            let Some(id) = popped else { continue };
             let entry = &entries[id];
             if bytes + entry.bytes > self.limits.max_bytes || entry.goes_alone && !ids.is_empty() {
                 queue.ready.put_back(id, entry);
@@ -178,11 +180,20 @@ impl Queues {
             }
             // The floor lets a queue with little left finish, so that the checkpoint moves on.
             queue.lead += 1.0 / queue.ready.len.max(self.ready / 64) as f64;
-            next.push(Reverse((queue.lead.to_bits(), number)));
+            last = Some(Reverse((queue.lead.to_bits(), number)));
         }
         self.queues.iter_mut().for_each(|queue| queue.lead = (queue.lead - least_lead).max(0.0));
         ids.sort_unstable();
         ids
+    }
+}
+
+/// It leaves the heap alone while `item` stays on top, as the only queue of most runs does.
+fn push_and_pop<T: Ord>(heap: &mut BinaryHeap<T>, item: Option<T>) -> Option<T> {
+    let Some(item) = item else { return heap.pop() };
+    match heap.peek_mut() {
+        Some(mut top) if *top > item => Some(std::mem::replace(&mut *top, item)),
+        _ => Some(item),
     }
 }
 

@@ -17,12 +17,14 @@ pub(super) struct Ready {
 }
 
 impl Ready {
+    #[inline]
     pub(super) fn push(&mut self, id: Id, entry: &Entry) {
         (self.len, self.cost) = (self.len + 1, self.cost + entry.cost);
         self.put_back(id, entry);
     }
 
     /// Undoes a `pop`.
+    #[inline]
     pub(super) fn put_back(&mut self, id: Id, entry: &Entry) {
         match self.in_order.back().is_none_or(|(last, _)| *last < id) {
             true => self.in_order.push_back((id, entry.times_queued)),
@@ -40,6 +42,7 @@ impl Ready {
     }
 
     /// The oldest entry. It is still counted until [`count_out`](Self::count_out).
+    #[inline]
     pub(super) fn pop(&mut self, entries: &Entries) -> Option<Id> {
         loop {
             let retry = self.out_of_order.peek().map(|Reverse(retry)| retry);

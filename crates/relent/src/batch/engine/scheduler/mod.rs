@@ -133,6 +133,7 @@ impl Scheduler {
         }
     }
 
+    #[inline]
     pub(super) fn wants_input(&self) -> bool {
         let Backlog { stop, queues, .. } = &self.backlog;
         let read_ahead = self.limits.max_entries.saturating_mul(SMALL_RUN + 1).max(READ_AHEAD);
@@ -279,6 +280,7 @@ impl Scheduler {
         (report, self.backlog.ledger.take_failures(), stop)
     }
 
+    #[inline]
     fn insert(&mut self, slot: usize, items: &mut dyn Describe) -> Id {
         let id = self.backlog.insert(slot, items.describe(slot).expect("a new entry is not in flight"));
         self.backlog.queues.sample(

@@ -182,7 +182,10 @@ impl Scheduler {
                 continue;
             }
             self.suspects.record_success(self.backlog.entries[id].route.target, request.number);
-            std::mem::take(&mut self.suspects.ids).into_iter().for_each(|id| self.retry_or_hold_suspect(id));
+            if !self.suspects.ids.is_empty() {
+                let suspects = std::mem::take(&mut self.suspects.ids);
+                suspects.into_iter().for_each(|id| self.retry_or_hold_suspect(id));
+            }
             self.backlog.succeed(id);
         }
         let round = self.new_round(record.retry_after);

@@ -74,3 +74,36 @@ impl Average {
         self.sum / self.count.max(MEMORY.1)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ten seconds of replies in which these shares of all entries, and of the watched ones, are throttled.
+    fn after(all: f64, watched: f64) -> Overload {
+        let tally = |share: f64| Tally { entries: 10.0, throttled: share * 10.0, ..Tally::default() };
+        let mut overload = Overload::default();
+        for _ in 0..100 {
+            overload.record(tally(all), tally(watched));
+            overload.fade(0.1);
+        }
+        overload
+    }
+
+    #[test]
+    fn chance_a_full_partition_and_a_crowd_are_told_apart() {
+        let verdict = |overload: Overload| (overload.singles_out_entries(), overload.is_crowded());
+        assert_eq!(verdict(after(0.5, 0.5)), (false, false));
+        assert_eq!(verdict(after(0.1, 0.5)), (true, false));
+        assert_eq!(verdict(after(0.7, 0.7)), (false, true));
+    }
+
+    #[test]
+    fn a_contrast_is_forgotten_when_no_entry_is_watched_any_more() {
+        let mut overload = after(0.1, 0.7);
+        overload.fade(10.0);
+        assert!(overload.singles_out_entries());
+        overload.fade(300.0);
+        assert!(!overload.singles_out_entries());
+    }
+}
