@@ -8,7 +8,7 @@ use super::Tally;
 /// A larger share than this is taken for congestion, as two writers on one table can cause half.
 const MAX_SHARE: f64 = 0.4;
 /// What was known counts for this many entries beside those since the last cut: at first, and at most.
-const MEMORY_ENTRIES: (f64, f64) = (8.0, 100.0);
+const MEMORY_ENTRIES: (f64, f64) = (8.0, 150.0);
 /// The share that is assumed until the first cut, so that a few throttles by chance do not end the start.
 const START_SHARE: f64 = 0.16;
 /// It is less for a request of more entries than this, where a wrong guess would waste more.
