@@ -8,9 +8,9 @@ use super::{Controller, MAX_DEBT_SECONDS, Phase, Sent, Tally};
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.965;
-/// Units a second, about what the smallest tables are given. A lower rate would take long to correct, so only an
-/// overload calls for one.
-const MIN_RATE: f64 = 5.0;
+/// Units a second. A lower rate would take long to correct, so only a crowd calls for one. The search never rests at
+/// this rate, so it is just under the 5 that the smallest tables are given.
+const MIN_RATE: f64 = 4.5;
 /// The pause after a cut lets a little capacity build up.
 const PAUSE_SECONDS: f64 = 0.12;
 /// After a cut, the service gets time to save at least this much of an entry. It has about half of one already.
@@ -25,6 +25,8 @@ const RETRIED_SHARE: f64 = 0.17;
 const PROBE_GAP: (f64, f64) = (0.18, 0.6);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
 const PROBE_GAP_SHARE: f64 = 0.2;
+/// The gap is also this many entries' time. A probe that comes before the service has saved one is bound to be throttled.
+const PROBE_GAP_ENTRIES: f64 = 1.25;
 /// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
 const MISSED_ENTRIES: f64 = 3.0;
 /// The entries in flight when nothing shows that the service has room for more.
@@ -41,6 +43,7 @@ impl Controller {
         self.paused_until = now + Duration::from_secs_f64(PAUSE_SECONDS);
         // What the service saves in the pause is left there, as a margin.
         self.tokens = self.tokens.min(0.0) - (self.rate * PAUSE_SECONDS).max(self.entry_cost * MIN_MARGIN);
+        // In a crowd that is not enough, as the others take what is saved.
         self.tokens -= (self.overload.entries_to_skip() * self.entry_cost).min(self.rate * MAX_DEBT_SECONDS);
         self.doubt_a_change(before);
         self.overshoot.record_cut(before - self.rate / SAFE_SHARE, self.entry_cost);
@@ -88,10 +91,9 @@ impl Controller {
     }
 
     pub(super) fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
-        // A probe that comes before the service has saved an entry would be throttled even if it were open.
-        let one_entry = self.rate().map_or(0.0, |rate| self.entry_cost / rate);
+        let for_entries = self.rate().map_or(0.0, |rate| self.entry_cost * PROBE_GAP_ENTRIES / rate);
         let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).clamp(PROBE_GAP.0, PROBE_GAP.1);
-        self.paused_until = now + Duration::from_secs_f64(gap.max(one_entry.min(MAX_DEBT_SECONDS)));
+        self.paused_until = now + Duration::from_secs_f64(gap.max(for_entries.min(MAX_DEBT_SECONDS)));
     }
 
     pub(super) fn reopen(&mut self, closed_for: Duration, now: Instant) {
