@@ -26,8 +26,8 @@ struct Share {
     queue: usize,
     pacer: Pacer,
     tally: Tally,
-    /// The part of it that has been sent several times before.
-    retries: Tally,
+    /// The part of it that had been sent `WATCHED_ATTEMPTS` times before.
+    watched: Tally,
     is_aggregate: bool,
     /// The pacer's safe rate, and not the lack of entries or another limit, set the pace.
     was_limiting: bool,
@@ -120,14 +120,14 @@ impl RequestCost {
             };
             self.shares[limiting].tally.add(entry);
             if attempts >= WATCHED_ATTEMPTS {
-                self.shares[limiting].retries.add(entry);
+                self.shares[limiting].watched.add(entry);
             }
             if let Some(other) = other.filter(|_| fate == Fate::Accepted) {
                 self.shares[other].tally.add(Tally { sheltered: 1.0, ..entry });
             }
         }
         self.end(Some(awake), now, |share, state, sent| {
-            state.controller.watch_for_overload(share.tally, share.retries);
+            state.controller.watch_for_overload(share.tally, share.watched);
             state.controller.record_reply(sent, share.on_the_wire(), now);
             on_queue(share.queue, share.tally.accepted_cost(), share.tally.throttled_cost);
         });
@@ -149,7 +149,7 @@ impl RequestCost {
                 queue,
                 pacer: pacer.clone(),
                 tally: Tally::default(),
-                retries: Tally::default(),
+                watched: Tally::default(),
                 is_aggregate: false,
                 was_limiting: false,
                 sent: None,

@@ -303,11 +303,12 @@ impl Controller {
 
     /// Takes in a reply, and those of its entries that had been sent `WATCHED_ATTEMPTS` times before.
     pub(super) fn watch_for_overload(&mut self, reply: Tally, watched: Tally) {
-        // Both are bound to be throttled in a closure.
+        // A closure throttles everything, which says nothing about who else is sending.
         if !self.is_closed() {
             self.overload.record(reply, watched);
         }
         if self.overload.singles_out_entries() {
+            // They were not chance after all, so each must cause a cut.
             self.background = Background::default();
         }
     }
@@ -343,7 +344,7 @@ impl Controller {
         self.overload.fade(seconds);
         self.overshoot.fade(seconds);
         self.spread.resize(&self.extra, self.scale(), now);
-        // The credit and its largest debt are measured by both.
+        // Credit and debt are relative to the rate and to the cost of an entry, so both must be known.
         if self.rate > 0.0 && self.entry_cost > 0.0 {
             self.extra.accrue(seconds, self.scale());
         }

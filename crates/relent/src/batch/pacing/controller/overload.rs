@@ -1,4 +1,4 @@
-//! Notices throttles that come so thickly that entries could use up their attempts, though they look like chance.
+//! Notices throttles that look like chance, and yet would use up the attempts of some entries.
 //!
 //! When many independent writers share a small table, each sees most of its entries throttled whatever it sends. When
 //! one partition is full, a sender sees only a few throttles, but they hit the same entries again and again.
@@ -7,7 +7,7 @@ use super::Tally;
 
 /// An entry that has been sent this often is watched. Two throttles in a row are common at the end of a window.
 pub(in crate::batch::pacing) const WATCHED_ATTEMPTS: u32 = 2;
-/// Chance hits all entries alike. Throttles single some out if their share of the watched ones is this much higher.
+/// Chance hits all entries alike. It is not chance if the throttled share of the watched ones is this much above that of all.
 const CONTRAST: f64 = 0.25;
 /// Few entries are watched once the sender has slowed down, so the contrast also fades, over about this many seconds.
 const CONTRAST_SECONDS: f64 = 120.0;

@@ -25,7 +25,7 @@ const RETRIED_SHARE: f64 = 0.17;
 const PROBE_GAP: (f64, f64) = (0.18, 0.6);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
 const PROBE_GAP_SHARE: f64 = 0.2;
-/// The gap is also this many entries' time. A probe that comes before the service has saved one is bound to be throttled.
+/// On a slow service it is the time for this many entries: a probe that comes before one is saved is bound to be throttled.
 const PROBE_GAP_ENTRIES: f64 = 1.25;
 /// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
 const MISSED_ENTRIES: f64 = 3.0;
