@@ -40,6 +40,7 @@ impl Size {
     }
 
     /// Refuses only what is certainly too large.
+    #[inline]
     pub(crate) fn check(&self) -> Result<(), &'static str> {
         if self.exact > MAX_ITEM_BYTES { Err("the item is larger than 400 KiB") } else { Ok(()) }
     }
@@ -54,6 +55,7 @@ impl Size {
     }
 
     /// What it takes on the heap, less what the smallest items take: the limit on their number bounds that.
+    #[inline]
     pub(crate) fn memory(&self) -> usize {
         (self.exact + self.overhead).saturating_sub(SMALL_ITEM)
     }
@@ -94,6 +96,7 @@ impl Size {
         Ok(())
     }
 
+    #[inline]
     fn add_text(&mut self, text: &str) {
         (self.exact, self.overhead) = (self.exact + text.len(), self.overhead + ALLOCATION);
         self.wire += text.len() + 4;

@@ -74,6 +74,7 @@ impl EntryInfo {
     /// Entries with one key are applied in input order, and never share a request. So a key gets one entry through
     /// for each round trip. When one fails for good, the later ones fail as [`Blocked`](crate::Cause::Blocked).
     /// Default: no order.
+    #[inline]
     pub fn order_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
         let hash = KEY_HASHER.hash(key.as_ref());
         self.order_key = OrderKey::Known([hash.h1, hash.h2]);
@@ -89,6 +90,7 @@ impl EntryInfo {
     }
 
     /// A key that the service may throttle by itself, such as a partition key.
+    #[inline]
     pub fn partition_key(&mut self, key: impl AsRef<[u8]>) -> &mut Self {
         // Two keys with one hash would only share a pacer, so a quick one will do.
         self.partition = Some(foldhash::fast::FixedState::default().hash_one(key.as_ref()));
@@ -115,6 +117,7 @@ impl EntryInfo {
     }
 
     /// Fills it in afresh, keeping its buffers.
+    #[inline]
     pub(crate) fn fill(
         &mut self,
         limits: &Limits,

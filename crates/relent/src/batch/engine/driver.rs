@@ -225,6 +225,7 @@ impl<A: BatchApi> Driver<A> {
         })
     }
 
+    #[inline]
     fn admit(&mut self, pulled: Option<Pulled<A>>, now: Instant) {
         match pulled {
             None => self.scheduler.end_input(),
@@ -240,6 +241,7 @@ impl<A: BatchApi> Driver<A> {
     }
 
     /// Returns its slot.
+    #[inline]
     fn store(&mut self, input: Input<A::Entry, A::Output>) -> usize {
         self.last_tag = input.tag.clone().or(self.last_tag.take());
         self.items.insert(input)

@@ -33,6 +33,7 @@ impl<A: BatchApi> Items<A> {
     }
 
     /// Returns its slot.
+    #[inline]
     pub(super) fn insert(&mut self, Input { entry, tag, ticket }: Input<A::Entry, A::Output>) -> usize {
         let slot = Slot { entry: Some(entry), tag, ticket };
         let Some(free) = self.free.pop() else {
@@ -71,6 +72,7 @@ impl<A: BatchApi> Items<A> {
         ids.iter().zip(entries).for_each(|(id, entry)| self.slots[id.slot].entry = Some(entry));
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, id: Id) -> Input<A::Entry, A::Output> {
         let slot = &mut self.slots[id.slot];
         self.free.push(id.slot);

@@ -19,6 +19,7 @@ pub(super) struct Suspects {
 }
 
 impl Suspects {
+    #[inline]
     pub(super) fn record_success(&mut self, target: usize, call: u64) {
         self.is_searching = false;
         if self.accepted_in.len() <= target {
