@@ -118,7 +118,8 @@ impl Queues {
 
     /// Whether entries wait for too few keys to fill a table, or for only some of a stream's shards.
     pub(super) fn is_held_up_by_keys(&self, open_shards: usize) -> bool {
-        (1..if self.shards.is_empty() { ENOUGH_KEYS } else { open_shards }).contains(&self.ready_parts)
+        let enough = if self.shards.is_empty() { ENOUGH_KEYS } else { open_shards };
+        (1..enough).contains(&self.ready_parts)
     }
 
     pub(super) fn has_groups(&self) -> bool {

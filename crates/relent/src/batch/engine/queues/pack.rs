@@ -141,12 +141,11 @@ impl Queues {
         {
             let queue = &mut self.queues[number];
             let home = home_of(number, queue);
+            if !can_go(number, queue, offers) {
+                continue;
+            }
             let is_probe = offers[number].is_probe || offers[home].is_probe;
-            let popped = match is_probe {
-                _ if !can_go(number, queue, offers) => None,
-                true => queue.ready.pop_for_probe(entries),
-                false => queue.ready.pop(entries),
-            };
+            let popped = if is_probe { queue.ready.pop_for_probe(entries) } else { queue.ready.pop(entries) };
             let Some(id) = popped else { continue };
             let entry = &entries[id];
             if bytes + entry.bytes > self.limits.max_bytes || entry.goes_alone && !ids.is_empty() {

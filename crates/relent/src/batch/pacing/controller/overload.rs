@@ -28,9 +28,10 @@ pub(super) struct Overload {
 impl Overload {
     /// A reply counts once: entries that share a request share much of their luck.
     pub(super) fn record(&mut self, reply: Tally, watched: Tally) {
-        let share = |tally: Tally| (tally.entries > 0.0).then(|| tally.throttled / tally.entries);
-        self.throttled_share.record(share(reply));
-        self.contrast.record(share(watched).map(|share| share - self.throttled_share.value()));
+        let (reply, watched) = (reply.as_one_entry(), watched.as_one_entry());
+        self.throttled_share.add(reply.entries, reply.throttled);
+        let by_chance = watched.entries * self.throttled_share.value();
+        self.contrast.add(watched.entries, watched.throttled - by_chance);
     }
 
     pub(super) fn fade(&mut self, seconds: f64) {
@@ -59,10 +60,8 @@ struct Average {
 }
 
 impl Average {
-    fn record(&mut self, sample: Option<f64>) {
-        if let Some(sample) = sample {
-            (self.count, self.sum) = (self.count + 1.0, self.sum + sample);
-        }
+    fn add(&mut self, count: f64, sum: f64) {
+        (self.count, self.sum) = (self.count + count, self.sum + sum);
     }
 
     fn fade(&mut self, seconds: f64) {
