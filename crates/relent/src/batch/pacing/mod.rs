@@ -32,11 +32,14 @@ struct State {
     controller: Controller,
     turns: Turns,
     keys: KeyWatch,
+    /// When the service last accepted or throttled something, for any run.
+    answered_at: Option<Instant>,
 }
 
 impl Pacer {
     fn new(controller: Controller) -> Self {
-        Self(Arc::new(Mutex::new(State { controller, turns: Turns::default(), keys: KeyWatch::default() })))
+        let (turns, keys) = (Turns::default(), KeyWatch::default());
+        Self(Arc::new(Mutex::new(State { controller, turns, keys, answered_at: None })))
     }
 
     /// What a run with this much cost `waiting` may send. If that is too little, it gets a place in the queue.

@@ -96,6 +96,11 @@ impl RequestCost {
         self.entries[position].key.is_some_and(|key| self.shares[key].was_limiting)
     }
 
+    /// When any run last had an answer from one of this request's tables or shards.
+    pub(in crate::batch) fn last_answer(&self) -> Option<Instant> {
+        self.shares.iter().filter_map(|share| lock(&share.pacer.0).answered_at).max()
+    }
+
     /// Tells `on_queue` each queue's accepted and throttled cost.
     pub(in crate::batch) fn record_reply(
         &mut self,
@@ -127,7 +132,8 @@ impl RequestCost {
             }
         }
         self.end(Some(awake), now, |share, state, sent| {
-            state.controller.watch_for_overload(share.tally, share.watched);
+            state.answered_at = Some(now);
+            state.controller.watch_for_overload(sent, share.tally, share.watched);
             state.controller.record_reply(sent, share.on_the_wire(), now);
             on_queue(share.queue, share.tally.accepted_cost(), share.tally.throttled_cost);
         });

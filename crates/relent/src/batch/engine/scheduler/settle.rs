@@ -267,6 +267,7 @@ impl Scheduler {
                 self.backlog.ledger.report.throttled += request.ids.len() as u64;
             }
         } else {
+            self.borrow_an_answer(request);
             request.cost.record_silence(&self.backlog.queues.waker, now);
             let (sent_at, retry_after, draw) = (request.sent_at, round.retry_after, round.draw);
             self.outages.record_silence(
@@ -282,6 +283,15 @@ impl Scheduler {
         round.reason = RetryReason::RequestError(retried_as, record.client_stop);
         self.schedule_retries(&request.ids, round);
         class
+    }
+
+    /// A small run may have only one request. If other runs were answered while that was failing, the endpoint is
+    /// right, and the run counts as answered too. An earlier answer does not count, so that a test can take a service down.
+    fn borrow_an_answer(&mut self, failed: &Request) {
+        let answer = failed.cost.last_answer().filter(|at| *at > failed.sent_at);
+        if let Some(at) = answer.filter(|_| !self.outages.was_ever_answered()) {
+            self.outages.record_answer(at);
+        }
     }
 
     /// Credentials that worked earlier in this run get a moment to be renewed.

@@ -7,6 +7,13 @@ use super::Tally;
 
 /// A larger share than this is taken for congestion, as two writers on one table can cause half.
 const MAX_SHARE: f64 = 0.4;
+/// A recheck shows that it is not, and can raise the share to this. With more, many entries use up their attempts anyway.
+pub(super) const MAX_RECHECKED_SHARE: f64 = 0.75;
+/// What was known counts for this many entries beside those of a recheck.
+const RECHECK_MEMORY_ENTRIES: f64 = 12.0;
+/// The share is lowered once it would have throttled this many of the entries that were accepted in a row. Otherwise
+/// tolerated congestion would pass for background for ever.
+const MISSING_THROTTLES: f64 = 6.0;
 /// What was known counts for this many entries beside those since the last cut: at first, and at most.
 const MEMORY_ENTRIES: (f64, f64) = (8.0, 150.0);
 /// The share that is assumed until the first cut, so that a few throttles by chance do not end the start.
@@ -30,6 +37,7 @@ pub(super) struct Background {
     share: f64,
     /// The entries that the share rests on.
     weight: f64,
+    accepted_in_a_row: f64,
     /// A running sum of the throttles above what the share explains: a CUSUM test.
     excess: f64,
     /// The replies since the last cut: up to when the excess was last nothing, and since.
@@ -57,6 +65,9 @@ impl Background {
             return false;
         }
         let reply = Tally { entries: reply.exposed(), sheltered: 0.0, ..reply };
+        self.accepted_in_a_row =
+            if reply.throttled > 0.0 { 0.0 } else { self.accepted_in_a_row + reply.entries };
+        self.share = self.share.min(MISSING_THROTTLES / self.accepted_in_a_row);
         let may_be_chance = is_starting && reply.throttled <= reply.entries / 2.0;
         let assumed =
             if may_be_chance { START_SHARE * (START_ENTRIES / reply.entries).min(1.0) } else { 0.0 };
@@ -87,12 +98,22 @@ impl Background {
         let entries = calm.entries + latest.entries - latest.throttled + counted;
         let throttled = calm.throttled + counted - own_share * entries;
         let weight = self.weight.max(MEMORY_ENTRIES.0);
-        self.share = ((self.share * weight + throttled) / (weight + entries)).clamp(0.0, MAX_SHARE);
+        self.share = self.blend(weight, throttled, entries).clamp(0.0, MAX_SHARE.max(self.share));
         (self.weight, self.excess) = ((weight + entries).min(MEMORY_ENTRIES.1), 0.0);
+    }
+
+    /// For a recheck that found room, so that its throttles were not congestion.
+    pub(super) fn learn_from_recheck(&mut self, replies: Tally) {
+        let share = self.blend(RECHECK_MEMORY_ENTRIES, replies.throttled, replies.entries);
+        self.raise_to(share.min(MAX_RECHECKED_SHARE));
     }
 
     /// At a closure, which says nothing about the share.
     pub(super) fn forget_latest(&mut self) {
         (self.latest, self.excess) = Default::default();
+    }
+
+    fn blend(&self, weight: f64, throttled: f64, entries: f64) -> f64 {
+        (self.share * weight + throttled) / (weight + entries)
     }
 }

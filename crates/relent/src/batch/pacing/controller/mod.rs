@@ -9,6 +9,7 @@ mod in_flight;
 mod meter;
 mod overload;
 mod overshoot;
+mod recheck;
 mod slide;
 mod spread;
 mod tally;
@@ -27,6 +28,7 @@ use self::meter::Meter;
 use self::overload::Overload;
 pub(super) use self::overload::WATCHED_ATTEMPTS;
 use self::overshoot::Overshoot;
+use self::recheck::Rechecks;
 use self::slide::Slide;
 use self::spread::Spread;
 pub(super) use self::tally::Tally;
@@ -43,8 +45,8 @@ const BURST_SECONDS: f64 = 0.15;
 const SAVED_SECONDS: f64 = 0.5;
 /// An idle key's partition has a second's worth saved. This much of it is counted on.
 const IDLE_KEY_SECONDS: f64 = 0.9;
-/// An entry that costs more than this many seconds' worth holds up the next no longer: its cost may be overstated.
-const MAX_DEBT_SECONDS: f64 = 5.0;
+/// However slow the service seems, no one entry holds up the next for longer: a cost or a rate may be wrong.
+const MAX_WAIT_SECONDS: f64 = 5.0;
 /// The safe rate may have this many round trips' worth in flight, so that it stops when replies do.
 const WINDOW_ROUND_TRIPS: f64 = 1.6;
 /// A round trip counts as at least this many seconds there, which allows for a busy sender's own delays.
@@ -56,7 +58,7 @@ const LARGE_REQUEST: f64 = 16.0;
 enum Phase {
     /// Nothing is measured yet, so everything is extra. A throttle gives the first measurement.
     Starting,
-    /// A throttle *cuts*: it ends the extra, measures the capacity again, and pauses.
+    /// A throttle *cuts*: it ends the extra, measures the capacity again, and pauses. A `recheck` may take that back.
     Paced,
     /// Nothing has been accepted since the last cut. Single entries probe, and the rate is kept for when one passes.
     Closed { since: Instant },
@@ -66,6 +68,8 @@ pub(super) struct Controller {
     phase: Phase,
     /// The safe rate, in units a second. It is 0 until it has been measured.
     rate: f64,
+    /// The limit of a shard or key. A table has none that we know of.
+    documented_rate: f64,
     /// What the safe rate has earned and not yet spent.
     tokens: f64,
     updated: Instant,
@@ -82,6 +86,7 @@ pub(super) struct Controller {
     meter: Meter,
     overload: Overload,
     overshoot: Overshoot,
+    rechecks: Rechecks,
     slide: Slide,
     background: Background,
     in_flight: InFlight,
@@ -113,6 +118,7 @@ pub(super) struct Sent {
     at: Instant,
     cuts: u64,
     extra: f64,
+    is_recheck: bool,
 }
 
 impl Controller {
@@ -121,7 +127,7 @@ impl Controller {
     }
 
     pub(super) fn at_rate(limits: &Limits, rate: f64, now: Instant) -> Self {
-        let mut controller = Self::new(limits, now);
+        let mut controller = Self { documented_rate: limits.partition_rate, ..Self::new(limits, now) };
         if rate.is_finite() {
             (controller.phase, controller.rate) = (Phase::Paced, rate);
             controller.meter = Meter::assuming(rate, now);
@@ -144,6 +150,7 @@ impl Controller {
         Self {
             phase: Phase::Starting,
             rate: 0.0,
+            documented_rate: f64::INFINITY,
             tokens: 0.0,
             updated: now,
             paused_until: now,
@@ -157,6 +164,7 @@ impl Controller {
             meter: Meter::default(),
             overload: Overload::default(),
             overshoot: Overshoot::default(),
+            rechecks: Rechecks::default(),
             slide: Slide::default(),
             background: Background::default(),
             in_flight: InFlight::default(),
@@ -207,7 +215,10 @@ impl Controller {
     pub(super) fn allowance(&mut self, waiting: f64, now: Instant) -> Allowance {
         self.advance(now);
         if now < self.paused_until {
-            return Allowance::none_until(self.paused_until);
+            return match self.rechecks.unsent() {
+                Some(cost) => Allowance { cost, burst: 0.0, due: now, is_probe: false },
+                None => Allowance::none_until(self.paused_until),
+            };
         }
         if self.is_closed() {
             return Allowance { cost: f64::MIN_POSITIVE, burst: 0.0, due: now, is_probe: true };
@@ -232,7 +243,9 @@ impl Controller {
 
     pub(super) fn send(&mut self, cost: f64, entries: f64, now: Instant) -> Sent {
         self.advance(now);
+        let is_recheck = now < self.paused_until && self.rechecks.record_sent(cost, self.scale(), now);
         let extra = match self.phase {
+            _ if is_recheck => 0.0,
             Phase::Starting => cost,
             Phase::Closed { since } => {
                 self.pause_between_probes(now - since, now);
@@ -240,7 +253,7 @@ impl Controller {
             }
             Phase::Paced => {
                 let extra = (cost - self.tokens.max(0.0)).clamp(0.0, self.sendable_extra(now));
-                self.tokens = (self.tokens - (cost - extra)).max(-self.rate * MAX_DEBT_SECONDS);
+                self.tokens = (self.tokens - (cost - extra)).max(-self.rate * MAX_WAIT_SECONDS);
                 extra
             }
         };
@@ -249,7 +262,7 @@ impl Controller {
         let weight = if self.entry_cost == 0.0 { 1.0 } else { (entries / 20.0).min(1.0) };
         self.entry_cost += (cost / entries - self.entry_cost) * weight;
         self.last_sent = now;
-        Sent { number: self.in_flight.add(cost, extra, now), at: now, cuts: self.cuts, extra }
+        Sent { number: self.in_flight.add(cost, extra, now), at: now, cuts: self.cuts, extra, is_recheck }
     }
 
     /// For a request whose reply says nothing about this capacity, of which it left `refund` unused.
@@ -273,6 +286,9 @@ impl Controller {
         }
         let is_news = sent.cuts == self.cuts;
         self.accepted_since_cut |= is_news && !reply.is_all_throttled();
+        if is_news && sent.is_recheck {
+            return self.settle_recheck(reply, now);
+        }
         if let Phase::Closed { since } = self.phase {
             self.meter.record(reply.accepted_cost(), false, self.scale(), now);
             if is_news && !reply.is_all_throttled() {
@@ -302,9 +318,9 @@ impl Controller {
     }
 
     /// Takes in a reply, and those of its entries that had been sent `WATCHED_ATTEMPTS` times before.
-    pub(super) fn watch_for_overload(&mut self, reply: Tally, watched: Tally) {
-        // A closure throttles everything, which says nothing about who else is sending.
-        if !self.is_closed() {
+    pub(super) fn watch_for_overload(&mut self, sent: Sent, reply: Tally, watched: Tally) {
+        // A closure throttles all that was in flight, and its probes. That says nothing about who else is sending.
+        if sent.cuts == self.cuts && !self.is_closed() {
             self.overload.record(reply, watched);
         }
         if self.overload.singles_out_entries() {

@@ -13,6 +13,8 @@ const CONTRAST: f64 = 0.25;
 const CONTRAST_SECONDS: f64 = 120.0;
 /// A service that throttles more than this share is crowded. At this one, 1 entry in 27,000 is throttled 20 times.
 const CROWDED: f64 = 0.6;
+/// Where most is throttled at any rate, it takes this much more than that to show a crowd.
+const CROWD_MARGIN: f64 = 0.2;
 /// A cut then waits for one more entry's time for each step of this size above that share.
 const STEP: f64 = 0.025;
 /// A share is an average over this many seconds, and at least this many replies, so that chance does not sway it.
@@ -44,12 +46,14 @@ impl Overload {
         self.contrast.value() > CONTRAST
     }
 
-    pub(super) fn is_crowded(&self) -> bool {
-        self.throttled_share.value() > CROWDED
+    /// Of the latest replies, however few.
+    pub(super) fn throttled_share(&self) -> f64 {
+        self.throttled_share.sum / self.throttled_share.count.max(1.0)
     }
 
-    pub(super) fn entries_to_skip(&self) -> f64 {
-        (self.throttled_share.value() - CROWDED).max(0.0) / STEP
+    /// How long a cut waits for a crowd, in entries. It is 0 if there is none.
+    pub(super) fn entries_to_skip(&self, background: f64) -> f64 {
+        (self.throttled_share.value() - CROWDED.max(background + CROWD_MARGIN)).max(0.0) / STEP
     }
 }
 
@@ -91,10 +95,12 @@ mod tests {
 
     #[test]
     fn chance_a_full_partition_and_a_crowd_are_told_apart() {
-        let verdict = |overload: Overload| (overload.singles_out_entries(), overload.is_crowded());
+        let verdict =
+            |overload: Overload| (overload.singles_out_entries(), overload.entries_to_skip(0.0) > 0.0);
         assert_eq!(verdict(after(0.5, 0.5)), (false, false));
         assert_eq!(verdict(after(0.1, 0.5)), (true, false));
         assert_eq!(verdict(after(0.7, 0.7)), (false, true));
+        assert_eq!(after(0.7, 0.7).entries_to_skip(0.65), 0.0);
     }
 
     #[test]

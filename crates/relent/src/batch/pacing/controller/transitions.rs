@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Controller, MAX_DEBT_SECONDS, Phase, Sent, Tally};
+use super::background::MAX_RECHECKED_SHARE;
+use super::recheck::BeforeCut;
+use super::{Controller, MAX_WAIT_SECONDS, Phase, Sent, Tally};
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.965;
@@ -31,23 +33,61 @@ const PROBE_GAP_ENTRIES: f64 = 1.25;
 const MISSED_ENTRIES: f64 = 3.0;
 /// The entries in flight when nothing shows that the service has room for more.
 const FEW_ENTRIES: f64 = 3.0;
+/// A climb causes few throttles. If this much more is throttled than the background explains, there is another cause.
+const UNEXPLAINED_SHARE: f64 = 0.3;
 
 impl Controller {
     pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
-        let before = self.rate;
-        (self.phase, self.cuts, self.accepted_since_cut) = (Phase::Paced, self.cuts + 1, false);
-        self.background.learn(self.was_climbing(sent));
+        let before = BeforeCut { rate: self.rate, earned: self.extra.earned(), last_sent: self.last_sent };
+        let was_climbing = self.was_climbing(sent);
+        self.begin_phase(Phase::Paced);
+        self.accepted_since_cut = false;
+        self.background.learn(was_climbing);
         self.rate = self.measure(now);
-        self.slide.record_cut(before, self.rate);
+        self.slide.record_cut(before.rate, self.rate);
         self.extra.end();
+        self.pause(now);
+        self.doubt_a_change(before.rate);
+        self.overshoot.record_cut(before.rate - self.rate / SAFE_SHARE, self.entry_cost);
+        self.search_on_after_surprise(sent, reply);
+        if self.is_doubtful(was_climbing) {
+            self.rechecks.begin(before, self.overload.throttled_share(), self.scale(), now);
+        }
+    }
+
+    fn begin_phase(&mut self, phase: Phase) {
+        (self.phase, self.cuts) = (phase, self.cuts + 1);
+        self.rechecks.cancel();
+    }
+
+    fn pause(&mut self, now: Instant) {
         self.paused_until = now + Duration::from_secs_f64(PAUSE_SECONDS);
         // What the service saves in the pause is left there, as a margin.
-        self.tokens = self.tokens.min(0.0) - (self.rate * PAUSE_SECONDS).max(self.entry_cost * MIN_MARGIN);
+        let margin = (self.rate * PAUSE_SECONDS).max(self.entry_cost * MIN_MARGIN);
         // In a crowd that is not enough, as the others take what is saved.
-        self.tokens -= (self.overload.entries_to_skip() * self.entry_cost).min(self.rate * MAX_DEBT_SECONDS);
-        self.doubt_a_change(before);
-        self.overshoot.record_cut(before - self.rate / SAFE_SHARE, self.entry_cost);
-        self.search_on_after_surprise(sent, reply);
+        let for_crowd = self.overload.entries_to_skip(self.background.share()) * self.entry_cost;
+        self.tokens = self.tokens.min(0.0) - margin - for_crowd.min(self.rate * MAX_WAIT_SECONDS);
+    }
+
+    /// Whether the throttle that caused a cut may not have been a limit.
+    fn is_doubtful(&self, was_climbing: bool) -> bool {
+        let share = self.overload.throttled_share();
+        let is_expected = was_climbing && share <= self.background.share() + UNEXPLAINED_SHARE
+            || self.rate >= self.documented_rate * AGREEMENT;
+        !is_expected && share < MAX_RECHECKED_SHARE && !self.overload.singles_out_entries()
+    }
+
+    pub(super) fn settle_recheck(&mut self, reply: Tally, now: Instant) {
+        self.meter.record(reply.accepted_cost(), reply.throttled > 0.0, self.scale(), now);
+        self.extra.pay(reply.throttled_cost, self.scale());
+        let Some((before, replies)) = self.rechecks.record_reply(reply) else { return };
+        self.background.learn_from_recheck(replies);
+        self.extra.resume(before.earned);
+        (self.paused_until, self.tokens) = (now, self.tokens.max(0.0));
+        match before.rate > 0.0 {
+            true => self.rate = self.rate.max(before.rate),
+            false => (self.phase, self.rate) = (Phase::Starting, 0.0),
+        }
     }
 
     /// Whether the extra can have met a real limit. To do so it must use up much of what the service saved in the last
@@ -85,7 +125,7 @@ impl Controller {
     }
 
     pub(super) fn close(&mut self, now: Instant) {
-        (self.phase, self.cuts) = (Phase::Closed { since: now }, self.cuts + 1);
+        self.begin_phase(Phase::Closed { since: now });
         self.background.forget_latest();
         self.pause_between_probes(Duration::ZERO, now);
     }
@@ -93,7 +133,7 @@ impl Controller {
     pub(super) fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
         let for_entries = self.rate().map_or(0.0, |rate| self.entry_cost * PROBE_GAP_ENTRIES / rate);
         let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).clamp(PROBE_GAP.0, PROBE_GAP.1);
-        self.paused_until = now + Duration::from_secs_f64(gap.max(for_entries.min(MAX_DEBT_SECONDS)));
+        self.paused_until = now + Duration::from_secs_f64(gap.max(for_entries.min(MAX_WAIT_SECONDS)));
     }
 
     pub(super) fn reopen(&mut self, closed_for: Duration, now: Instant) {
@@ -120,7 +160,8 @@ impl Controller {
     /// made up for, since some of it may be congestion.
     fn measure(&self, now: Instant) -> f64 {
         let accepted = self.meter.capacity(self.scale(), now) * SAFE_SHARE;
-        let least = if self.overload.is_crowded() { self.entry_cost / MAX_DEBT_SECONDS } else { MIN_RATE };
+        let is_crowded = self.overload.entries_to_skip(self.background.share()) > 0.0;
+        let least = if is_crowded { self.entry_cost / MAX_WAIT_SECONDS } else { MIN_RATE };
         (accepted / (1.0 - self.background.share() / 2.0)).max(least.min(MIN_RATE))
     }
 }
