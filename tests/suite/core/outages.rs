@@ -210,6 +210,31 @@ async fn a_run_that_is_never_answered_gives_each_entry_exactly_the_sdks_attempts
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_small_run_outlasts_the_sdks_attempts_if_another_is_answered_meanwhile() {
+    let (service, _) = dynamodb();
+    let client = dynamodb_client(service.wire(), RetryConfig::standard());
+    let write = |keys: [usize; 3]| {
+        relent_dynamodb::write_all_with_backoff(&client, "table", keys.map(|key| put(key, 0)))
+    };
+    let faults = [Fault::ServerError, Fault::None, Fault::ServerError, Fault::ServerError];
+    service.wire().inject("BatchWriteItem", Faults::script(faults));
+    let (unlucky, other) = tokio::join!(write([1, 2, 3]), write([4, 5, 6]));
+    assert_eq!((unlucky.unwrap().attempts() > 9, other.unwrap().attempts()), (true, 3));
+    assert_eq!(service.items("table").len(), 6);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_to_an_earlier_run_does_not_make_a_later_one_wait() {
+    let (service, _) = dynamodb();
+    let client = dynamodb_client(service.wire(), RetryConfig::standard());
+    let writer = relent_dynamodb::Writer::new(&client, "table");
+    writer.write_all(puts(3)).await.unwrap();
+    service.wire().inject("BatchWriteItem", Faults::always(Fault::ServerError));
+    assert_eq!(writer.write_all(puts(3)).await.unwrap_err().failures().len(), 3);
+    assert_eq!(service.wire().requests("BatchWriteItem").len(), 1 + 3);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_explicit_after_sdk_or_a_client_without_retries_does_not_wait() {
     let explicit = Policy::builder().after_sdk(AfterSdk::RetryThrottles).build().unwrap();
     for (policy, retries) in

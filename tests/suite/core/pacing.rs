@@ -142,6 +142,31 @@ async fn a_few_throttles_that_come_at_any_rate_do_not_slow_small_runs_to_a_crawl
     assert!(began.elapsed() < secs(10), "{:?}", began.elapsed());
 }
 
+/// Most of the time is the backoff of the unluckiest entry, which a loop has too.
+#[tokio::test(start_paused = true)]
+async fn a_service_that_throttles_half_at_any_rate_is_not_taken_for_a_tiny_one() {
+    for seed in 1..=3 {
+        let (table, _, writer) = table(Limiter::new());
+        table.wire().inject(WRITE, Faults::share_of_entries(0.5, seed));
+        assert_within(&writer.write_all(pairs(0..2_000)).await.unwrap(), 45.0, 2.1);
+
+        let (stream, client) = kinesis(2);
+        stream.wire().inject(PUT, Faults::share_of_entries(0.5, seed));
+        let writer = relent_kinesis::Writer::new(&client, "stream").policy(attempts(20));
+        assert_within(&writer.put_all(records(2_000, 2_000)).await.unwrap(), 45.0, 2.1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_table_is_not_hammered_once_throttles_at_any_rate_have_ended() {
+    let (service, _, writer) = table(Limiter::new().total(bucket(500.0)));
+    service.wire().set_round_trip(ms(10));
+    service.wire().inject(WRITE, Faults::share_of_entries(0.5, 1));
+    writer.write_all(pairs(0..2_000)).await.unwrap();
+    service.wire().inject(WRITE, Faults::none());
+    assert_within(&writer.write_all(pairs(0..15_000)).await.unwrap(), 29.0 * 1.15, 1.1);
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_attempts_of_a_lone_entry_outlast_a_closure_of_a_minute() {
     let (service, _, writer) = table(Limiter::new().total(bucket(500.0)).closed(secs(1), secs(61), None));

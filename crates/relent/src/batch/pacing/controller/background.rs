@@ -28,7 +28,7 @@ const LIMIT: f64 = 6.0;
 /// for it to recover.
 const STEP_SECONDS: f64 = 0.05;
 /// The excess that the test lets pass, in the same unit. It covers the error in the share.
-const ALLOWANCE: f64 = 0.5;
+const ALLOWANCE: f64 = 0.45;
 /// A reply that comes after a cut is judged alone, and may have this many times the share.
 const LATE_REPLY_MARGIN: f64 = 2.5;
 

@@ -214,9 +214,10 @@ impl Controller {
     /// What may be sent of the cost that is `waiting`.
     pub(super) fn allowance(&mut self, waiting: f64, now: Instant) -> Allowance {
         self.advance(now);
+        let burst = self.rate().map_or(f64::INFINITY, |rate| rate * BURST_SECONDS);
         if now < self.paused_until {
             return match self.rechecks.unsent() {
-                Some(cost) => Allowance { cost, burst: 0.0, due: now, is_probe: false },
+                Some(cost) => Allowance { cost, burst, due: now, is_probe: false },
                 None => Allowance::none_until(self.paused_until),
             };
         }
@@ -237,7 +238,6 @@ impl Controller {
             let wait = Duration::try_from_secs_f64(missing / per_second).unwrap_or(Duration::MAX);
             due = next_overdue.into_iter().fold(later(now, wait.max(Duration::from_micros(1))), Instant::min);
         }
-        let burst = self.rate().map_or(f64::INFINITY, |rate| rate * BURST_SECONDS);
         Allowance { cost: cost.min(room), burst, due, is_probe: false }
     }
 

@@ -8,12 +8,12 @@ use tokio::time::Instant;
 use super::Tally;
 use super::extra::Scale;
 
-/// One entry can get through on what was left over, so it takes two to show room.
-const MIN_ENTRIES: f64 = 2.0;
-/// The more is throttled at any rate, the more it takes to get two through: this many, times the throttled share.
-const ENTRIES_PER_SHARE: f64 = 10.0;
+/// Up to this many entries can get through on what other writers left over, so it takes one more to show room.
+const LEFT_OVER: f64 = 2.0;
+/// The more is throttled at any rate, the more it takes to get those through: this many, times the throttled share.
+const ENTRIES_PER_SHARE: f64 = 14.0;
 /// The service has gained a little since the last request. This much of that is sent on top, and proves nothing.
-const GAIN_MARGIN: f64 = 1.5;
+const GAIN_MARGIN: f64 = 1.25;
 
 /// What a cut took away.
 #[derive(Clone, Copy)]
@@ -53,9 +53,9 @@ impl Rechecks {
             return;
         }
         let gained = before.gained(scale, now);
+        let entries = (throttled_share * ENTRIES_PER_SHARE).max(LEFT_OVER + 1.0);
         // A request's last entry may overdraw, so half an entry less gives the nearest whole number.
-        let unsent =
-            ((throttled_share * ENTRIES_PER_SHARE).max(MIN_ENTRIES) - 0.5) * scale.entry_cost + gained;
+        let unsent = (entries - 0.5) * scale.entry_cost + gained;
         self.current = Some(Recheck { before, unsent, in_flight: 0, gained, replies: Tally::default() });
         self.skipped = 0;
     }
@@ -85,7 +85,7 @@ impl Rechecks {
         recheck.replies.add(reply);
         recheck.in_flight -= 1;
         let Recheck { before, gained, replies, .. } = self.current.take_if(|it| it.in_flight == 0)?;
-        let has_room = replies.accepted_cost() > gained + replies.cost / replies.entries;
+        let has_room = replies.accepted_cost() > gained + replies.cost / replies.entries * LEFT_OVER;
         self.failures = if has_room { 0 } else { self.failures + 1 };
         has_room.then_some((before, replies))
     }

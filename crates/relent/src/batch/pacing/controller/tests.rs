@@ -301,6 +301,44 @@ fn a_few_throttles_do_not_end_the_start_but_many_do() {
     }
 }
 
+/// A table that is paced at 1,000 entries a second, whose latest request was throttled by half.
+fn after_a_doubtful_cut() -> (Controller, Instant) {
+    let mut sender = Sender::new();
+    sender.controller = Controller::at_rate(&Limits::new("Test", 25), 1_000.0, sender.now);
+    sender.controller.extra.postpone();
+    sender.run(1, |_, entries| entries);
+    let Sender { mut controller, now, .. } = sender;
+    let sent = controller.send(20.0, 20.0, now);
+    controller.record_reply(sent, reply(20.0, 10.0), now);
+    (controller, now)
+}
+
+#[test]
+fn a_cut_is_taken_back_only_if_the_service_takes_more_at_once() {
+    for (throttled, is_taken_back) in [(0.0, true), (1.0, false), (3.0, false)] {
+        let (mut controller, now) = after_a_doubtful_cut();
+        assert!(controller.rate < 1_000.0);
+        assert_eq!(controller.allowance(25.0, now).cost.ceil(), 3.0);
+        let sent = controller.send(3.0, 3.0, now);
+        assert!(controller.allowance(25.0, now).due > now);
+        controller.record_reply(sent, reply(3.0, throttled), now);
+        let is_as_before = (controller.rate == 1_000.0, controller.paused_until <= now);
+        assert_eq!(is_as_before, (is_taken_back, is_taken_back), "{throttled}");
+    }
+}
+
+#[test]
+fn rechecks_that_find_no_room_grow_rarer() {
+    let (controller, now) = after_a_doubtful_cut();
+    let (before, scale) = (recheck::BeforeCut { rate: 1.0, earned: 0.0, last_sent: now }, controller.scale());
+    let mut rechecks = Rechecks::default();
+    let is_rechecked = |_: &u32| {
+        rechecks.begin(before, 0.0, scale, now);
+        rechecks.record_sent(3.0, scale, now) && rechecks.record_reply(reply(3.0, 3.0)).is_none()
+    };
+    assert_eq!((1..=20).filter(is_rechecked).collect::<Vec<_>>(), [1, 3, 7, 15]);
+}
+
 #[test]
 fn the_search_goes_on_after_throttles_that_it_did_not_cause() {
     // After a climb, only the little that follows any rise in the rate is left.

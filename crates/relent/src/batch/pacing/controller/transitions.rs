@@ -17,8 +17,6 @@ const MIN_RATE: f64 = 4.5;
 const PAUSE_SECONDS: f64 = 0.12;
 /// After a cut, the service gets time to save at least this much of an entry. It has about half of one already.
 const MIN_MARGIN: f64 = 0.7;
-/// Earned extra of this share of an entry shows a climb. A slow service lets little more be earned before it throttles.
-const CLIMBING: f64 = 0.03;
 /// Two measurements agree if the lower is this share of the higher. If not, the search for more resumes at once.
 const AGREEMENT: f64 = 0.87;
 /// It resumes from this share of their difference. If the new one was right, that is all that is wasted.
@@ -94,7 +92,7 @@ impl Controller {
     /// pause, give or take an entry at each end.
     fn was_climbing(&self, sent: Sent) -> bool {
         sent.extra > 0.0
-            && self.extra.earned() > self.entry_cost * CLIMBING
+            && self.extra.earned() > 0.0
             && self.overshoot.extra() + self.entry_cost * 2.0 > self.rate * PAUSE_SECONDS / 2.0
     }
 
