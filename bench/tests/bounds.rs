@@ -113,10 +113,10 @@ fn throttles_that_come_at_any_rate_leave_an_aggregating_shard_faster_than_a_plai
     assert!(rate >= 2_000.0, "{rate}");
 }
 
-/// The bucket starts empty, so the first rate is less than one entry a second, and the table is closed most of the time.
+/// The bucket starts empty, so the first rate is about one entry a second, and the table is closed most of the time.
 #[test]
 fn large_entries_do_not_hold_a_poor_first_measurement_for_good() {
-    let score = Case::new(100_730).score(Sender::Relent, 5.0);
+    let score = Case::new(100_730).score(Sender::Relent, 1.5);
     assert_eq!(score.failed, 0, "{score:?}");
 }
 

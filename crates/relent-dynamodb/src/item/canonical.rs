@@ -42,7 +42,7 @@ pub(crate) fn write_value(value: &AttributeValue, out: &mut Vec<u8>) {
 
 /// The length keeps ("a$", "b") apart from ("a", "$b").
 #[inline]
-pub(crate) fn write_bytes(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
+fn write_bytes(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
     out.push(tag);
     out.extend((bytes.len() as u32).to_be_bytes());
     out.extend(bytes);

@@ -15,7 +15,6 @@ use relent::{InvalidSetting, Retry};
 
 use self::schemas::{Described, Schemas};
 use crate::Item;
-use crate::item::canonical;
 use crate::item::key::KeySchema;
 use crate::table::{bare_name, check_name};
 
@@ -37,8 +36,8 @@ struct View {
 }
 
 struct Table {
-    /// Goes before each key, to keep it apart from those of other tables.
-    key_prefix: Vec<u8>,
+    /// Goes after each key, to keep it apart from those of other tables. Namesakes have the same.
+    number: u32,
     key: Option<Arc<KeySchema>>,
     is_key_given: bool,
     asked: Asked,
@@ -84,15 +83,19 @@ impl Tables {
         let table = match tables.get_mut(name) {
             Some(table) => table,
             None => {
-                *has_namesakes |= tables.keys().any(|other| bare_name(other) == bare_name(name));
-                tables.entry(name.to_owned()).or_insert(self.first_view_of(name))
+                let namesake = tables.iter().find(|(other, _)| bare_name(other) == bare_name(name));
+                *has_namesakes |= namesake.is_some();
+                let number = namesake.map_or(tables.len() as u32, |(_, namesake)| namesake.number);
+                tables.entry(name.to_owned()).or_insert(self.first_view_of(name, number))
             }
         };
         table.bad_name.as_ref().map_or(Ok(()), |why| Err(why.0))?;
         scratch.clear();
-        scratch.extend_from_slice(&table.key_prefix);
         match table.key.as_ref().map(|key| key.write_key(item, is_delete, scratch)) {
-            Some(Ok(partition_end)) => info.partition_key(&scratch[..partition_end]).order_key(&scratch),
+            Some(Ok(partition_end)) => {
+                scratch.extend_from_slice(&table.number.to_be_bytes());
+                info.partition_key(&scratch[..partition_end]).order_key(&scratch)
+            }
             Some(Err(why)) if table.is_key_given || table.asked == Asked::Enough => return Err(why),
             // A key that does not fit is from an earlier run, and the table may have been made again with another.
             _ => {
@@ -111,13 +114,11 @@ impl Tables {
         }
     }
 
-    fn first_view_of(&self, name: &str) -> Table {
+    fn first_view_of(&self, name: &str, number: u32) -> Table {
         let (given, bad_name) = (self.given_keys.get(name).cloned(), check_name(name).err());
         let asked = if bad_name.is_some() { Asked::Enough } else { Asked::Nothing };
-        let mut key_prefix = Vec::new();
-        canonical::write_bytes(b'T', bare_name(name).as_bytes(), &mut key_prefix);
         Table {
-            key_prefix,
+            number,
             is_key_given: given.is_some(),
             key: given.or_else(|| self.schemas.recent(name)),
             asked,

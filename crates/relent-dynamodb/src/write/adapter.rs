@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::config::SharedInterceptor;
 use aws_sdk_dynamodb::operation::batch_write_item::{BatchWriteItemError, BatchWriteItemOutput};
 use aws_sdk_dynamodb::types::{ReturnConsumedCapacity, WriteRequest};
+use aws_sdk_dynamodb::{Client, Config};
 use relent::InvalidSetting;
 use relent::batch::{Attempt, BatchApi, BatchError, BatchResult, EntryInfo, Limits, ReadReply};
 use relent::internal::LookUps;
@@ -103,7 +104,10 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
                         .downcast_ref()
                         .is_none_or(|output: &BatchWriteItemOutput| output.unprocessed_items.is_some())
                 });
-            request.customize().interceptor(counter).send()
+            // `.interceptor(..)` does the same, but has the SDK search its configuration before each of 19 hooks.
+            let mut config = Config::builder();
+            config.push_interceptor(SharedInterceptor::permanent(counter));
+            request.customize().config_override(config).send()
         };
         let reply = send_batch(attempt, &CODES, send).await?;
         add_consumed_capacity(reply.consumed_capacity.as_deref(), attempt);

@@ -120,6 +120,10 @@ impl Controller {
         if lower < higher * AGREEMENT || self.rate <= MIN_RATE {
             self.extra.resume((higher - lower) * self.scale().round_trip * RETRIED_SHARE);
         }
+        // A service that happens to be empty at the start accepts next to nothing, whatever its rate.
+        if before == 0.0 && self.meter.total() <= self.entry_cost * FEW_ENTRIES {
+            self.extra.resume(self.entry_cost * FEW_ENTRIES);
+        }
     }
 
     pub(super) fn close(&mut self, now: Instant) {
