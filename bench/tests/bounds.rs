@@ -123,7 +123,7 @@ fn large_entries_do_not_hold_a_poor_first_measurement_for_good() {
 /// The service closes every few round trips, each of which takes over a second.
 #[test]
 fn closures_at_a_long_round_trip_do_not_hold_the_rate_down() {
-    for seed in [921, 7_813] {
+    for seed in [921, 7_813, 231_093] {
         let score = Case::new(seed).score(Sender::Relent, 2.5);
         assert_eq!(score.failed, 0, "seed {seed}: {score:?}");
     }

@@ -159,12 +159,12 @@ async fn a_service_that_throttles_half_at_any_rate_is_not_taken_for_a_tiny_one()
 
 #[tokio::test(start_paused = true)]
 async fn a_full_table_is_not_hammered_once_throttles_at_any_rate_have_ended() {
-    let (service, _, writer) = table(Limiter::new().total(bucket(500.0)));
+    let (service, _, writer) = table(Limiter::new().total(bucket(1_000.0)));
     service.wire().set_round_trip(ms(10));
     service.wire().inject(WRITE, Faults::share_of_entries(0.5, 1));
-    writer.write_all(pairs(0..2_000)).await.unwrap();
+    writer.write_all(pairs(0..8_000)).await.unwrap();
     service.wire().inject(WRITE, Faults::none());
-    assert_within(&writer.write_all(pairs(0..15_000)).await.unwrap(), 29.0 * 1.15, 1.1);
+    assert_within(&writer.write_all(pairs(0..15_000)).await.unwrap(), 14.0 * 1.15, 1.1);
 }
 
 #[tokio::test(start_paused = true)]

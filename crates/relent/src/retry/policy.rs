@@ -216,7 +216,7 @@ impl PolicyBuilder {
     /// How long a batch run waits for a service that does not answer. Default: 30 s.
     ///
     /// Entries on which the SDK gave up are held, and the run probes with one small request at a time. Once the
-    /// service answers, with a success or a throttle, they go again. So in a run that is never answered, no entry
+    /// service answers, with a success or a throttle, they go again. So while nothing is answered, no entry of a new run
     /// gets more than the SDK's attempts. It does not apply to a client with retries disabled.
     pub fn max_outage(mut self, limit: Duration) -> Self {
         self.0.max_outage = limit;

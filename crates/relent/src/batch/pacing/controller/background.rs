@@ -7,17 +7,17 @@ use super::Tally;
 
 /// A larger share than this is taken for congestion, as two writers on one table can cause half.
 const MAX_SHARE: f64 = 0.4;
-/// A recheck shows that it is not, and can raise the share to this. With more, many entries use up their attempts anyway.
+/// A recheck rules congestion out, and can raise the share to this. With more, many entries use up their attempts anyway.
 pub(super) const MAX_RECHECKED_SHARE: f64 = 0.75;
 /// What was known counts for this many entries beside those of a recheck.
 const RECHECK_MEMORY_ENTRIES: f64 = 12.0;
-/// The share is lowered once it would have throttled this many of the entries that were accepted in a row. Otherwise
-/// tolerated congestion would pass for background for ever.
-const MISSING_THROTTLES: f64 = 6.0;
+/// A share that should have throttled this many of the entries that were accepted in a row is too high, and is lowered.
+/// Otherwise the congestion that it tolerates would keep it up for ever.
+const MISSING_THROTTLES: f64 = 4.0;
 /// What was known counts for this many entries beside those since the last cut: at first, and at most.
 const MEMORY_ENTRIES: (f64, f64) = (8.0, 150.0);
 /// The share that is assumed until the first cut, so that a few throttles by chance do not end the start.
-const START_SHARE: f64 = 0.16;
+const START_SHARE: f64 = 0.12;
 /// It is less for a request of more entries than this, where a wrong guess would waste more.
 const START_ENTRIES: f64 = 25.0;
 /// A climb in search of capacity causes up to this share of throttles, which must not pass for background.

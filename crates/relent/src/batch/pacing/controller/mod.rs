@@ -76,6 +76,7 @@ pub(super) struct Controller {
     paused_until: Instant,
     /// Replies to what was sent before the latest cut call for no further one.
     cuts: u64,
+    before_cut: Option<BeforeCut>,
     accepted_since_cut: bool,
     last_reply_had_throttles: bool,
     /// The usual cost of one entry.
@@ -90,6 +91,13 @@ pub(super) struct Controller {
     slide: Slide,
     background: Background,
     in_flight: InFlight,
+}
+
+/// What the latest cut took away.
+#[derive(Clone, Copy)]
+struct BeforeCut {
+    rate: f64,
+    earned: f64,
 }
 
 /// What may be sent at one moment.
@@ -155,6 +163,7 @@ impl Controller {
             updated: now,
             paused_until: now,
             cuts: 0,
+            before_cut: None,
             accepted_since_cut: false,
             last_reply_had_throttles: false,
             entry_cost: 0.0,

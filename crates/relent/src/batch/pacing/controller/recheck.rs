@@ -12,16 +12,8 @@ use super::extra::Scale;
 const LEFT_OVER: f64 = 2.0;
 /// The more is throttled at any rate, the more it takes to get those through: this many, times the throttled share.
 const ENTRIES_PER_SHARE: f64 = 14.0;
-/// The service has gained a little since the last request. This much of that is sent on top, and proves nothing.
+/// Even a full service has gained some room since the last request. This many times that goes on top, and proves nothing.
 const GAIN_MARGIN: f64 = 1.25;
-
-/// What a cut took away.
-#[derive(Clone, Copy)]
-pub(super) struct BeforeCut {
-    pub(super) rate: f64,
-    pub(super) earned: f64,
-    pub(super) last_sent: Instant,
-}
 
 #[derive(Default)]
 pub(super) struct Rechecks {
@@ -32,31 +24,26 @@ pub(super) struct Rechecks {
 }
 
 struct Recheck {
-    before: BeforeCut,
+    /// When the last request before it was sent.
+    since: Instant,
     unsent: f64,
     in_flight: u32,
     gained: f64,
     replies: Tally,
 }
 
-impl BeforeCut {
-    fn gained(self, scale: Scale, now: Instant) -> f64 {
-        scale.rate * (now - self.last_sent).as_secs_f64() * GAIN_MARGIN
-    }
-}
-
 impl Rechecks {
     /// At a doubtful cut.
-    pub(super) fn begin(&mut self, before: BeforeCut, throttled_share: f64, scale: Scale, now: Instant) {
+    pub(super) fn begin(&mut self, since: Instant, throttled_share: f64, scale: Scale, now: Instant) {
         self.skipped += 1;
         if self.skipped < 2u32.saturating_pow(self.failures) {
             return;
         }
-        let gained = before.gained(scale, now);
+        let gained = gained(since, scale, now);
         let entries = (throttled_share * ENTRIES_PER_SHARE).max(LEFT_OVER + 1.0);
         // A request's last entry may overdraw, so half an entry less gives the nearest whole number.
         let unsent = (entries - 0.5) * scale.entry_cost + gained;
-        self.current = Some(Recheck { before, unsent, in_flight: 0, gained, replies: Tally::default() });
+        self.current = Some(Recheck { since, unsent, in_flight: 0, gained, replies: Tally::default() });
         self.skipped = 0;
     }
 
@@ -75,18 +62,22 @@ impl Rechecks {
             return false;
         };
         (recheck.unsent, recheck.in_flight) = (recheck.unsent - cost, recheck.in_flight + 1);
-        recheck.gained = recheck.before.gained(scale, now);
+        recheck.gained = gained(recheck.since, scale, now);
         true
     }
 
-    /// Once the last reply is in, and if there was room: what to restore, and the replies.
-    pub(super) fn record_reply(&mut self, reply: Tally) -> Option<(BeforeCut, Tally)> {
+    /// Once the last reply is in, and if there was room: all the replies.
+    pub(super) fn record_reply(&mut self, reply: Tally) -> Option<Tally> {
         let recheck = self.current.as_mut()?;
         recheck.replies.add(reply);
         recheck.in_flight -= 1;
-        let Recheck { before, gained, replies, .. } = self.current.take_if(|it| it.in_flight == 0)?;
+        let Recheck { gained, replies, .. } = self.current.take_if(|it| it.in_flight == 0)?;
         let has_room = replies.accepted_cost() > gained + replies.cost / replies.entries * LEFT_OVER;
         self.failures = if has_room { 0 } else { self.failures + 1 };
-        has_room.then_some((before, replies))
+        has_room.then_some(replies)
     }
+}
+
+fn gained(since: Instant, scale: Scale, now: Instant) -> f64 {
+    scale.rate * (now - since).as_secs_f64() * GAIN_MARGIN
 }

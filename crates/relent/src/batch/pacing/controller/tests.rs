@@ -309,6 +309,7 @@ fn after_a_doubtful_cut() -> (Controller, Instant) {
     sender.run(1, |_, entries| entries);
     let Sender { mut controller, now, .. } = sender;
     let sent = controller.send(20.0, 20.0, now);
+    controller.meter = Meter::default();
     controller.record_reply(sent, reply(20.0, 10.0), now);
     (controller, now)
 }
@@ -330,10 +331,10 @@ fn a_cut_is_taken_back_only_if_the_service_takes_more_at_once() {
 #[test]
 fn rechecks_that_find_no_room_grow_rarer() {
     let (controller, now) = after_a_doubtful_cut();
-    let (before, scale) = (recheck::BeforeCut { rate: 1.0, earned: 0.0, last_sent: now }, controller.scale());
+    let scale = controller.scale();
     let mut rechecks = Rechecks::default();
     let is_rechecked = |_: &u32| {
-        rechecks.begin(before, 0.0, scale, now);
+        rechecks.begin(now, 0.0, scale, now);
         rechecks.record_sent(3.0, scale, now) && rechecks.record_reply(reply(3.0, 3.0)).is_none()
     };
     assert_eq!((1..=20).filter(is_rechecked).collect::<Vec<_>>(), [1, 3, 7, 15]);

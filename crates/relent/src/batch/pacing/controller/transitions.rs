@@ -5,8 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::background::MAX_RECHECKED_SHARE;
-use super::recheck::BeforeCut;
-use super::{Controller, MAX_WAIT_SECONDS, Phase, Sent, Tally};
+use super::{BeforeCut, Controller, MAX_WAIT_SECONDS, Phase, Sent, Tally};
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.965;
@@ -33,13 +32,19 @@ const MISSED_ENTRIES: f64 = 3.0;
 const FEW_ENTRIES: f64 = 3.0;
 /// A climb causes few throttles. If this much more is throttled than the background explains, there is another cause.
 const UNEXPLAINED_SHARE: f64 = 0.3;
+/// A cut that keeps this share of the rate is not worth a recheck.
+const SMALL_CUT: f64 = 0.93;
+/// A closure of more than this many seconds is not the rest of a full window, so the sender did not cause it.
+const LONG_CLOSURE_SECONDS: f64 = 1.5;
+/// Over a round trip of more than this many seconds, the climb back from a needless cut could last until the next closure.
+const LONG_ROUND_TRIP_SECONDS: f64 = 0.15;
 
 impl Controller {
     pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
-        let before = BeforeCut { rate: self.rate, earned: self.extra.earned(), last_sent: self.last_sent };
+        let before = BeforeCut { rate: self.rate, earned: self.extra.earned() };
         let was_climbing = self.was_climbing(sent);
         self.begin_phase(Phase::Paced);
-        self.accepted_since_cut = false;
+        (self.before_cut, self.accepted_since_cut) = (Some(before), false);
         self.background.learn(was_climbing);
         self.rate = self.measure(now);
         self.slide.record_cut(before.rate, self.rate);
@@ -48,8 +53,8 @@ impl Controller {
         self.doubt_a_change(before.rate);
         self.overshoot.record_cut(before.rate - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
-        if self.is_doubtful(was_climbing) {
-            self.rechecks.begin(before, self.overload.throttled_share(), self.scale(), now);
+        if self.is_doubtful(before, was_climbing) {
+            self.rechecks.begin(self.last_sent, self.overload.throttled_share(), self.scale(), now);
         }
     }
 
@@ -68,9 +73,10 @@ impl Controller {
     }
 
     /// Whether the throttle that caused a cut may not have been a limit.
-    fn is_doubtful(&self, was_climbing: bool) -> bool {
+    fn is_doubtful(&self, before: BeforeCut, was_climbing: bool) -> bool {
         let share = self.overload.throttled_share();
-        let is_expected = was_climbing && share <= self.background.share() + UNEXPLAINED_SHARE
+        let is_routine = was_climbing || before.rate > 0.0 && self.rate >= before.rate * SMALL_CUT;
+        let is_expected = is_routine && share <= self.background.share() + UNEXPLAINED_SHARE
             || self.rate >= self.documented_rate * AGREEMENT;
         !is_expected && share < MAX_RECHECKED_SHARE && !self.overload.singles_out_entries()
     }
@@ -78,10 +84,16 @@ impl Controller {
     pub(super) fn settle_recheck(&mut self, reply: Tally, now: Instant) {
         self.meter.record(reply.accepted_cost(), reply.throttled > 0.0, self.scale(), now);
         self.extra.pay(reply.throttled_cost, self.scale());
-        let Some((before, replies)) = self.rechecks.record_reply(reply) else { return };
-        self.background.learn_from_recheck(replies);
+        if let Some(replies) = self.rechecks.record_reply(reply) {
+            self.background.learn_from_recheck(replies);
+            (self.paused_until, self.tokens) = (now, self.tokens.max(0.0));
+            self.take_back_cut();
+        }
+    }
+
+    fn take_back_cut(&mut self) {
+        let Some(before) = self.before_cut.take() else { return };
         self.extra.resume(before.earned);
-        (self.paused_until, self.tokens) = (now, self.tokens.max(0.0));
         match before.rate > 0.0 {
             true => self.rate = self.rate.max(before.rate),
             false => (self.phase, self.rate) = (Phase::Starting, 0.0),
@@ -155,6 +167,12 @@ impl Controller {
             // Sending less has not kept the service open, so the time that it was closed is made up for.
             (self.rate, self.tokens) = (rate, rate * closed_for.as_secs_f64().min(1.0));
             self.extra.resume(self.entry_cost * FEW_ENTRIES);
+        }
+        // The last cut was the start of the closure, and says nothing about the rate.
+        if closed_for.as_secs_f64() > LONG_CLOSURE_SECONDS
+            && self.scale().round_trip > LONG_ROUND_TRIP_SECONDS
+        {
+            self.take_back_cut();
         }
     }
 
