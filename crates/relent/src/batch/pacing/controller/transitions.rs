@@ -96,7 +96,7 @@ impl Controller {
         self.extra.resume(before.earned);
         match before.rate > 0.0 {
             true => self.rate = self.rate.max(before.rate),
-            false => (self.phase, self.rate) = (Phase::Starting, 0.0),
+            false => (self.phase, self.rate, self.tokens) = (Phase::Starting, 0.0, 0.0),
         }
     }
 
