@@ -106,9 +106,9 @@ async fn the_callers_own_request_counts_as_the_first() {
     let classes = [None, Some(Class::Throttled), Some(Class::Permanent), Some(Class::Throttled)];
     let reply: Reply = Ok(classes.map(|it| it.map(BatchError::new)).into());
     let incomplete = writer.drain(items(4), reply).await.unwrap_err();
-    assert_eq!((causes(&incomplete), sizes(&writer)), (vec![(Cause::Rejected, 1)], vec![1, 1]));
+    assert_eq!((causes(&incomplete), sizes(&writer)), (vec![(Cause::Rejected, 1)], vec![2]));
     let report = incomplete.report();
-    assert_eq!((report.succeeded(), report.requests(), report.attempts(), report.throttled()), (3, 3, 6, 2));
+    assert_eq!((report.succeeded(), report.requests(), report.attempts(), report.throttled()), (3, 2, 6, 2));
     assert!(writer.status().learned_rate().is_some());
 }
 
