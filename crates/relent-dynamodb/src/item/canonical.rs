@@ -21,11 +21,18 @@ pub(crate) fn write_map<'a>(
     });
 }
 
+#[inline(always)]
 pub(crate) fn write_value(value: &AttributeValue, out: &mut Vec<u8>) {
     match value {
         AttributeValue::S(text) => write_bytes(b'S', text.as_bytes(), out),
         AttributeValue::N(text) => write_number(text, out),
         AttributeValue::B(blob) => write_bytes(b'B', blob.as_ref(), out),
+        _ => write_non_key_value(value, out),
+    }
+}
+
+fn write_non_key_value(value: &AttributeValue, out: &mut Vec<u8>) {
+    match value {
         AttributeValue::Bool(flag) => out.push(if *flag { b'T' } else { b'F' }),
         AttributeValue::Ss(set) => write_unordered(b's', set, out, |text, out| out.extend(text.bytes())),
         AttributeValue::Ns(set) => write_unordered(b'n', set, out, |text, out| write_number(text, out)),
@@ -43,8 +50,8 @@ pub(crate) fn write_value(value: &AttributeValue, out: &mut Vec<u8>) {
 /// The length keeps ("a$", "b") apart from ("a", "$b").
 #[inline]
 fn write_bytes(tag: u8, bytes: &[u8], out: &mut Vec<u8>) {
-    out.push(tag);
-    out.extend((bytes.len() as u32).to_be_bytes());
+    let [a, b, c, d] = (bytes.len() as u32).to_be_bytes();
+    out.extend([tag, a, b, c, d]);
     out.extend(bytes);
 }
 

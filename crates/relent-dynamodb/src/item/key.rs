@@ -43,7 +43,7 @@ pub(crate) fn key_identity(key: &Item) -> Result<Vec<u8>, &'static str> {
     Ok(canonical::of_item(key))
 }
 
-#[inline]
+#[inline(always)]
 fn attribute<'a>(item: &'a Item, name: &str) -> Option<&'a AttributeValue> {
     match item.len() <= FEW_ATTRIBUTES {
         true => item.iter().find_map(|(other, value)| (other == name).then_some(value)),
@@ -51,6 +51,7 @@ fn attribute<'a>(item: &'a Item, name: &str) -> Option<&'a AttributeValue> {
     }
 }
 
+#[inline(always)]
 fn write_key_part(value: &AttributeValue, max_bytes: usize, out: &mut Vec<u8>) -> Result<(), &'static str> {
     check_key_part(value, max_bytes).map(|()| canonical::write_value(value, out))
 }

@@ -62,13 +62,19 @@ impl Size {
 
     fn add_map(&mut self, map: &Item, depth: usize) -> Result<(), &'static str> {
         // A hash table keeps an eighth of its places free, and a byte of control for each.
-        self.overhead += ALLOCATION + map.capacity() * (size_of::<(String, AttributeValue)>() + 1) * 4 / 3;
-        map.iter().try_for_each(|(name, value)| {
+        self.overhead += ALLOCATION + map.capacity() * ((size_of::<(String, AttributeValue)>() + 1) * 4 / 3);
+        for (name, value) in map {
             self.add_text(name);
-            self.add_value(value, depth)
-        })
+            self.add_value(value, depth)?;
+        }
+        Ok(())
     }
 
+    fn add_list(&mut self, list: &[AttributeValue], depth: usize) -> Result<(), &'static str> {
+        list.iter().try_for_each(|value| self.add_value(value, depth))
+    }
+
+    #[inline(always)]
     fn add_value(&mut self, value: &AttributeValue, depth: usize) -> Result<(), &'static str> {
         if depth > MAX_DEPTH {
             return Err("the item is nested more than 32 levels deep");
@@ -89,7 +95,7 @@ impl Size {
             AttributeValue::L(list) => {
                 self.approximate += 3 + list.len();
                 self.overhead += ALLOCATION + list.capacity() * size_of::<AttributeValue>();
-                list.iter().try_for_each(|value| self.add_value(value, depth + 1))?;
+                self.add_list(list, depth + 1)?;
             }
             _ => return Err("the item holds a value of a type that this SDK cannot send"),
         }

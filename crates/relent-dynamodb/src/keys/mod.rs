@@ -82,12 +82,7 @@ impl Tables {
         let View { tables, has_namesakes, scratch } = &mut *lock(&self.view);
         let table = match tables.get_mut(name) {
             Some(table) => table,
-            None => {
-                let namesake = tables.iter().find(|(other, _)| bare_name(other) == bare_name(name));
-                *has_namesakes |= namesake.is_some();
-                let number = namesake.map_or(tables.len() as u32, |(_, namesake)| namesake.number);
-                tables.entry(name.to_owned()).or_insert(self.first_view_of(name, number))
-            }
+            None => self.add_table(name, tables, has_namesakes),
         };
         table.bad_name.as_ref().map_or(Ok(()), |why| Err(why.0))?;
         scratch.clear();
@@ -112,6 +107,19 @@ impl Tables {
             AttributeValue::B(blob) => Some(blob.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()),
             _ => None,
         }
+    }
+
+    #[cold]
+    fn add_table<'a>(
+        &self,
+        name: &str,
+        tables: &'a mut BTreeMap<String, Table>,
+        has_namesakes: &mut bool,
+    ) -> &'a mut Table {
+        let namesake = tables.iter().find(|(other, _)| bare_name(other) == bare_name(name));
+        *has_namesakes |= namesake.is_some();
+        let number = namesake.map_or(tables.len() as u32, |(_, namesake)| namesake.number);
+        tables.entry(name.to_owned()).or_insert(self.first_view_of(name, number))
     }
 
     fn first_view_of(&self, name: &str, number: u32) -> Table {

@@ -77,7 +77,10 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
 
     fn describe(&self, entry: &T, info: &mut EntryInfo) -> Result<(), BatchError> {
         let (table, request) = self.parts(entry);
-        info.capacity_key(table);
+        // Only entries that can go to several tables need telling apart.
+        if self.table.is_none() {
+            info.capacity_key(table);
+        }
         let describe = |info: &mut EntryInfo| {
             let item = attributes(request).ok_or("a request must be either a put or a delete")?;
             let size = Size::of(item)?;
@@ -94,8 +97,6 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
             let requests = by_table.entry(self.parts(&run[0]).0.to_owned()).or_default();
             requests.extend(run.iter().map(|entry| self.parts(entry).1.clone()));
         }
-        let request = (self.client.batch_write_item().set_request_items(Some(by_table)))
-            .set_return_consumed_capacity(self.consumed_capacity.then_some(ReturnConsumedCapacity::Total));
         let send = |counter: AttemptInterceptor| {
             // A real reply always has this map, if only empty.
             let counter =
@@ -107,7 +108,11 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
             // `.interceptor(..)` does the same, but has the SDK search its configuration before each of 19 hooks.
             let mut config = Config::builder();
             config.push_interceptor(SharedInterceptor::permanent(counter));
-            request.customize().config_override(config).send()
+            (self.client.batch_write_item().set_request_items(Some(by_table)))
+                .set_return_consumed_capacity(self.consumed_capacity.then_some(ReturnConsumedCapacity::Total))
+                .customize()
+                .config_override(config)
+                .send()
         };
         let reply = send_batch(attempt, &CODES, send).await?;
         add_consumed_capacity(reply.consumed_capacity.as_deref(), attempt);
