@@ -107,7 +107,7 @@ impl Backlog {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn join(&mut self, id: Id, on_turn: OnTurn) {
         match (self.ordering.join(self.entries[id].key, id), on_turn) {
             (Place::Blocked, _) => self.hand_back(id, Cause::Blocked),
@@ -119,6 +119,7 @@ impl Backlog {
     }
 
     /// Keeps the queues and counts in step with the entry's state.
+    #[inline(always)]
     pub(super) fn set_state(&mut self, id: Id, state: State) {
         let entry = &mut self.entries[id];
         let awaits_look_up = usize::from(entry.key == OrderKey::AwaitsLookUp);
@@ -184,10 +185,9 @@ impl Backlog {
         leaders
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn succeed(&mut self, id: Id) {
-        let key = self.entries[id].key;
-        self.remove(id, true);
+        let key = self.remove(id, true);
         let (superseded, next) = self.ordering.end_turn(key, true);
         for skipped in superseded {
             self.ledger.report.coalesced += 1;
@@ -199,8 +199,7 @@ impl Backlog {
 
     /// An entry succeeded in the caller's own request, which kept no order.
     pub(super) fn succeed_out_of_turn(&mut self, id: Id) {
-        let key = self.entries[id].key;
-        self.remove(id, true);
+        let key = self.remove(id, true);
         self.ledger.report.maybe_reordered += u64::from(self.ordering.has_entries(key));
     }
 
@@ -259,7 +258,7 @@ impl Backlog {
         self.time_to_live.map(|time| later(self.entries[id].arrived, time))
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_turn(&mut self, id: Id) {
         // One that is in flight went with the entry before it, and is settled by the same reply.
         if self.entries[id].state != State::InFlight
@@ -270,7 +269,7 @@ impl Backlog {
     }
 
     /// An entry that the adapter refused fails only at its turn, so that it blocks none before it.
-    #[inline]
+    #[inline(always)]
     fn ready_or_refused(&mut self, id: Id) -> Option<Cause> {
         if self.has_expired(id) {
             return Some(Cause::Expired);
@@ -345,9 +344,9 @@ impl Backlog {
         })
     }
 
-    /// Takes an entry out of the run, and reports the doubt that it leaves behind.
-    #[inline]
-    fn remove(&mut self, id: Id, succeeded: bool) {
+    /// Takes an entry out of the run, and reports the doubt that it leaves behind. Returns its key.
+    #[inline(always)]
+    fn remove(&mut self, id: Id, succeeded: bool) -> OrderKey {
         let Entry { key, doubts, state, .. } = self.entries[id];
         if state == State::Ready {
             self.set_state(id, State::Waiting);
@@ -361,6 +360,7 @@ impl Backlog {
             self.ledger.report.maybe_duplicated += u64::from(succeeded || doubts > 1);
             self.ledger.report.maybe_reordered += u64::from(!self.ordering.record_doubt(key, self.now));
         }
+        key
     }
 
     fn change_while_out_of_queue(&mut self, id: Id, change: impl FnOnce(&mut Entry)) {

@@ -225,7 +225,7 @@ impl<A: BatchApi> Driver<A> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn admit(&mut self, pulled: Option<Pulled<A>>, now: Instant) {
         match pulled {
             None => self.scheduler.end_input(),
@@ -241,9 +241,11 @@ impl<A: BatchApi> Driver<A> {
     }
 
     /// Returns its slot.
-    #[inline]
+    #[inline(always)]
     fn store(&mut self, input: Input<A::Entry, A::Output>) -> usize {
-        self.last_tag = input.tag.clone().or(self.last_tag.take());
+        if input.tag.is_some() {
+            self.last_tag.clone_from(&input.tag);
+        }
         self.items.insert(input)
     }
 
@@ -278,7 +280,10 @@ impl<A: BatchApi> Driver<A> {
 
     fn land(&mut self, Landed { request, entries, record, figures, result }: Landed<A>) {
         self.telemetry.record_reply();
-        self.items.take_back(&request.ids, entries);
+        match &result {
+            Some(Ok(results)) if results.iter().all(Result::is_ok) => drop(entries),
+            _ => self.items.take_back(&request.ids, entries),
+        }
         let reply = Reply { record, figures, errors: result.as_ref().map(errors_of) };
         let ids = self.scheduler.settle(request, reply, &mut self.items, Instant::now());
         result.into_iter().for_each(|result| self.release_succeeded(&ids, result));
@@ -296,8 +301,9 @@ impl<A: BatchApi> Driver<A> {
         }
     }
 
+    #[inline(always)]
     fn give_output(&mut self, id: Id, output: A::Output) {
-        match (&self.callbacks.on_output, self.items.remove(id).ticket) {
+        match (&self.callbacks.on_output, self.items.discard(id)) {
             (Some(callback), None) => callback(id.index, output),
             (callback, Some(ticket)) => {
                 callback.iter().for_each(|callback| callback(id.index, output.clone()));

@@ -111,7 +111,9 @@ impl Entries {
         }
         let memory = info.bytes.max(info.memory);
         (self.len, self.memory) = (self.len + 1, self.memory + memory);
-        self.slots[id.slot] = Some(Entry {
+        debug_assert!(self.slots[id.slot].is_none(), "a slot holds one entry at a time");
+        // Unlike an assignment, this builds the entry in place.
+        self.slots[id.slot].get_or_insert_with(|| Entry {
             index: id.index,
             arrived: now,
             goes_alone: info.goes_alone,
@@ -133,10 +135,13 @@ impl Entries {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, id: Id) {
         (self.len, self.memory) = (self.len - 1, self.memory - self[id].memory);
         self.slots[id.slot] = None;
+        if self.arrivals.pop_front_if(|first| *first == id).is_none() {
+            return;
+        }
         while self.arrivals.front().is_some_and(|id| self.get(*id).is_none()) {
             self.arrivals.pop_front();
         }
@@ -157,12 +162,14 @@ impl Entries {
 impl Index<Id> for Entries {
     type Output = Entry;
 
+    #[inline]
     fn index(&self, id: Id) -> &Entry {
         self.slots[id.slot].as_ref().expect("ids are dropped with their entries")
     }
 }
 
 impl IndexMut<Id> for Entries {
+    #[inline]
     fn index_mut(&mut self, id: Id) -> &mut Entry {
         self.slots[id.slot].as_mut().expect("ids are dropped with their entries")
     }

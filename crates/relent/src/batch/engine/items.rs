@@ -21,7 +21,7 @@ pub(super) struct Items<A: BatchApi> {
 }
 
 struct Slot<A: BatchApi> {
-    /// `None` while it is lent to a request.
+    /// `None` while it is lent to a request. One that succeeds whole does not give it back.
     entry: Option<A::Entry>,
     tag: Option<Tag>,
     ticket: Option<Ticket<A::Output>>,
@@ -33,14 +33,14 @@ impl<A: BatchApi> Items<A> {
     }
 
     /// Returns its slot.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, Input { entry, tag, ticket }: Input<A::Entry, A::Output>) -> usize {
-        let slot = Slot { entry: Some(entry), tag, ticket };
-        let Some(free) = self.free.pop() else {
-            self.slots.push(slot);
-            return self.slots.len() - 1;
-        };
-        self.slots[free] = slot;
+        let free = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot { entry: None, tag: None, ticket: None });
+            self.slots.len() - 1
+        });
+        let slot = &mut self.slots[free];
+        (slot.entry, slot.tag, slot.ticket) = (Some(entry), tag, ticket);
         free
     }
 
@@ -72,7 +72,15 @@ impl<A: BatchApi> Items<A> {
         ids.iter().zip(entries).for_each(|(id, entry)| self.slots[id.slot].entry = Some(entry));
     }
 
+    /// Frees the slot of an entry that succeeded.
     #[inline]
+    pub(super) fn discard(&mut self, id: Id) -> Option<Ticket<A::Output>> {
+        let slot = &mut self.slots[id.slot];
+        self.free.push(id.slot);
+        (slot.entry, slot.tag) = (None, None);
+        slot.ticket.take()
+    }
+
     pub(super) fn remove(&mut self, id: Id) -> Input<A::Entry, A::Output> {
         let slot = &mut self.slots[id.slot];
         self.free.push(id.slot);

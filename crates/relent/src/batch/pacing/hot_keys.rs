@@ -109,6 +109,7 @@ impl HeavyKeys {
     const SAMPLES: u32 = 1_000;
 
     /// Takes in an entry, and returns whether its key has just proved heavy.
+    #[inline]
     pub(in crate::batch) fn record(&mut self, partition: u64, cost: f64, partition_rate: f64) -> bool {
         self.since_sample += cost;
         if self.since_sample < partition_rate * Self::SAMPLE {

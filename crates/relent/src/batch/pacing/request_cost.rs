@@ -66,8 +66,8 @@ impl RequestCost {
     ) {
         let (home, known) = (self.add_to_share(cost, home), self.shares.len());
         let key = key.map(|key| self.add_to_share(cost, key));
-        if let Some(new_key) = self.shares.get(known) {
-            new_key.pacer.expect_background_of(&self.shares[home].pacer);
+        if key == Some(known) {
+            self.shares[known].pacer.expect_background_of(&self.shares[home].pacer);
         }
         self.entries.push(EntryCost { cost, attempts, home, key });
     }
@@ -150,20 +150,25 @@ impl RequestCost {
 
     #[inline]
     fn add_to_share(&mut self, cost: f64, (queue, pacer): (usize, &Pacer)) -> usize {
-        let share = self.shares.iter().rposition(|share| share.queue == queue).unwrap_or_else(|| {
-            self.shares.push(Share {
-                queue,
-                pacer: pacer.clone(),
-                tally: Tally::default(),
-                watched: Tally::default(),
-                is_aggregate: false,
-                was_limiting: false,
-                sent: None,
-            });
-            self.shares.len() - 1
-        });
-        self.shares[share].tally.add(Tally { entries: 1.0, cost, ..Tally::default() });
+        let share = self.shares.iter().rposition(|share| share.queue == queue);
+        let share = share.unwrap_or_else(|| self.open_share(queue, pacer));
+        let tally = &mut self.shares[share].tally;
+        (tally.entries, tally.cost) = (tally.entries + 1.0, tally.cost + cost);
         share
+    }
+
+    #[cold]
+    fn open_share(&mut self, queue: usize, pacer: &Pacer) -> usize {
+        self.shares.push(Share {
+            queue,
+            pacer: pacer.clone(),
+            tally: Tally::default(),
+            watched: Tally::default(),
+            is_aggregate: false,
+            was_limiting: false,
+            sent: None,
+        });
+        self.shares.len() - 1
     }
 
     fn end(

@@ -130,20 +130,9 @@ impl Queues {
     pub(super) fn route(&mut self, info: &EntryInfo, now: Instant) -> Route {
         let last = self.queues.get(self.last_target).map(|queue| &queue.kind);
         if !matches!(last, Some(QueueKind::Target(name)) if *name == info.capacity_key) {
-            self.last_target = self.targets.get(&info.capacity_key).copied().unwrap_or_else(|| {
-                let pacer = self.pacers.get(&info.capacity_key, "", &self.limits, now);
-                self.targets.insert(info.capacity_key.clone(), self.queues.len());
-                self.add(QueueKind::Target(info.capacity_key.clone()), pacer)
-            });
+            self.last_target = self.target_queue(info, now);
         }
-        let shard = (!info.shard.is_empty()).then(|| {
-            self.shards.get(&info.shard).copied().unwrap_or_else(|| {
-                let pacer = self.pacers.get(&info.capacity_key, &info.shard, &self.limits, now);
-                self.shards.insert(info.shard.clone(), self.queues.len());
-                self.add(QueueKind::Shard(info.shard.clone()), pacer)
-            })
-        });
-        let home = shard.unwrap_or(self.last_target);
+        let home = if info.shard.is_empty() { self.last_target } else { self.shard_queue(info, now) };
         Route { target: self.last_target, home, queue: home, partition: info.partition }
     }
 
@@ -173,7 +162,7 @@ impl Queues {
         moving
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, id: Id, entry: &mut Entry) {
         entry.route.queue = self.queue_for(entry.route);
         entry.times_queued = entry.times_queued.wrapping_add(1);
@@ -269,6 +258,22 @@ impl Queues {
         }
     }
 
+    fn target_queue(&mut self, info: &EntryInfo, now: Instant) -> usize {
+        self.targets.get(&info.capacity_key).copied().unwrap_or_else(|| {
+            let pacer = self.pacers.get(&info.capacity_key, "", &self.limits, now);
+            self.targets.insert(info.capacity_key.clone(), self.queues.len());
+            self.add(QueueKind::Target(info.capacity_key.clone()), pacer)
+        })
+    }
+
+    fn shard_queue(&mut self, info: &EntryInfo, now: Instant) -> usize {
+        self.shards.get(&info.shard).copied().unwrap_or_else(|| {
+            let pacer = self.pacers.get(&info.capacity_key, &info.shard, &self.limits, now);
+            self.shards.insert(info.shard.clone(), self.queues.len());
+            self.add(QueueKind::Shard(info.shard.clone()), pacer)
+        })
+    }
+
     fn add(&mut self, kind: QueueKind, pacer: Pacer) -> usize {
         self.queues.push(CapacityQueue::new(kind, pacer));
         self.queues.len() - 1
@@ -276,14 +281,16 @@ impl Queues {
 
     #[inline]
     fn queue_for(&mut self, Route { home, partition, .. }: Route) -> usize {
-        let hot_keys = &self.queues[home].hot_keys;
-        let Some((&partition, key)) = partition.and_then(|partition| hot_keys.get_key_value(&partition))
-        else {
+        let Some(partition) = partition.filter(|key| self.queues[home].hot_keys.contains_key(key)) else {
             return home;
         };
-        if let Some(queue) = self.keys.get(&(home, partition)) {
-            return *queue;
-        }
+        self.keys.get(&(home, partition)).copied().unwrap_or_else(|| self.add_key(home, partition))
+    }
+
+    /// For one of the hot keys of `home`.
+    #[cold]
+    fn add_key(&mut self, home: usize, partition: u64) -> usize {
+        let key = &self.queues[home].hot_keys[&partition];
         let queue = CapacityQueue::new(QueueKind::Key { home, name: key.name.clone() }, key.pacer.clone());
         // Sorted input brings a new key every so often, which takes over the queue of one that is done with.
         let is_done = |(key, number): &((usize, u64), usize)| {

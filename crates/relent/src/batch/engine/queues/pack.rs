@@ -182,7 +182,7 @@ impl Queues {
             last = Some(Reverse((queue.lead.to_bits(), number)));
         }
         self.queues.iter_mut().for_each(|queue| queue.lead = (queue.lead - least_lead).max(0.0));
-        ids.sort_unstable();
+        ids.sort_unstable_by_key(|id| id.index);
         ids
     }
 }

@@ -45,7 +45,7 @@ const SORTED_LIST_BUFFERS: usize = 32;
 
 /// The scheduler's way to ask the adapter about the entry in a slot.
 pub(super) trait Describe {
-    /// `None` while the entry is in flight.
+    /// `None` while the entry is in flight, and once its whole request has succeeded.
     fn describe(&mut self, slot: usize) -> Option<&EntryInfo>;
     fn partition_name(&self, slot: usize) -> Option<String>;
     fn known_keys(&self) -> KnownKeys;
@@ -133,7 +133,7 @@ impl Scheduler {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn wants_input(&self) -> bool {
         let Backlog { stop, queues, .. } = &self.backlog;
         let read_ahead = self.limits.max_entries.saturating_mul(SMALL_RUN + 1).max(READ_AHEAD);
@@ -306,15 +306,17 @@ impl Scheduler {
         ledger.report.advice = self.adviser.advice(&ledger.report, queues.all());
     }
 
+    #[inline]
     fn buffer_has_room(&self) -> bool {
         let Backlog { entries, ledger, stop, queues, .. } = &self.backlog;
         let (failures, failure_bytes) = ledger.sink_backlog();
         let (held, limit) = (entries.len() + failures, self.settings.max_buffered_entries);
         match stop.kind() {
-            RunKind::List(_) if queues.is_held_up_by_keys(self.adviser.open_shards) => {
-                held < limit.saturating_mul(SORTED_LIST_BUFFERS)
+            RunKind::List(_) => {
+                held / LIST_BUFFERS < limit
+                    || held / SORTED_LIST_BUFFERS < limit
+                        && queues.is_held_up_by_keys(self.adviser.open_shards)
             }
-            RunKind::List(_) => held < limit.saturating_mul(LIST_BUFFERS),
             _ => held < limit && entries.memory() + failure_bytes < self.settings.max_buffered_bytes,
         }
     }

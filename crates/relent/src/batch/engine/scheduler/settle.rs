@@ -288,8 +288,9 @@ impl Scheduler {
     /// A small run may have only one request. If other runs were answered while that was failing, the endpoint is
     /// right, and the run counts as answered too. An earlier answer does not count, so that a test can take a service down.
     fn borrow_an_answer(&mut self, failed: &Request) {
-        let answer = failed.cost.last_answer().filter(|at| *at > failed.sent_at);
-        if let Some(at) = answer.filter(|_| !self.outages.was_ever_answered()) {
+        if !self.outages.was_ever_answered()
+            && let Some(at) = failed.cost.last_answer().filter(|at| *at > failed.sent_at)
+        {
             self.outages.record_answer(at);
         }
     }

@@ -251,7 +251,9 @@ impl Controller {
     }
 
     pub(super) fn send(&mut self, cost: f64, entries: f64, now: Instant) -> Sent {
-        self.advance(now);
+        if now > self.updated {
+            self.advance(now);
+        }
         let is_recheck = now < self.paused_until && self.rechecks.record_sent(cost, self.scale(), now);
         let extra = match self.phase {
             _ if is_recheck => 0.0,
@@ -356,7 +358,7 @@ impl Controller {
     }
 
     fn advance(&mut self, now: Instant) {
-        if self.is_idle(now) && self.in_flight.is_empty() {
+        if self.in_flight.is_empty() && self.is_idle(now) {
             self.replace(Self::starting(self.extra.start_window(), now));
         }
         if self.in_flight.drop_overdue(now) {
