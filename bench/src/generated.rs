@@ -106,7 +106,7 @@ fn ideal_time(conditions: &Conditions, keys: &[String]) -> Duration {
     };
     let tick = Duration::from_millis(5);
     let per_tick = in_flight as f64 * (1.0 - conditions.background()) * tick.div_duration_f64(round_trip);
-    let (mut lanes, mut now, mut room) = (lanes(keys), Duration::ZERO, in_flight as f64);
+    let (mut lanes, mut now, mut room) = (lanes(keys, units), Duration::ZERO, in_flight as f64);
     loop {
         let is_down = conditions.failure().is_some_and(|(span, _)| span.contains(&now));
         // The keys with the most left go first, since they may set the finishing time.
@@ -135,16 +135,16 @@ fn ideal_time(conditions: &Conditions, keys: &[String]) -> Duration {
 }
 
 /// Entries that can be throttled apart from the others: those of a common key, or of a range of hashes.
-fn lanes(keys: &[String]) -> Vec<Vec<&str>> {
+fn lanes(keys: &[String], units: f64) -> Vec<Vec<&str>> {
     use md5::{Digest, Md5};
 
-    let mut counts: HashMap<&str, usize> = HashMap::new();
-    keys.iter().for_each(|key| *counts.entry(key).or_default() += 1);
+    let mut loads: HashMap<&str, f64> = HashMap::new();
+    keys.iter().for_each(|key| *loads.entry(key).or_default() += units);
     let mut lanes: std::collections::BTreeMap<(u128, &str), Vec<&str>> = Default::default();
-    let ranges = (keys.len() / 4_000).clamp(2, 200) as u128;
+    let ranges = (keys.len() as f64 * units / 4_000.0).clamp(2.0, 200.0) as u128;
     for key in keys {
         let range = u128::from_be_bytes(Md5::digest(key).into()) / (u128::MAX / ranges);
-        lanes.entry((range, if counts[key.as_str()] > 900 { key } else { "" })).or_default().push(key);
+        lanes.entry((range, if loads[key.as_str()] > 900.0 { key } else { "" })).or_default().push(key);
     }
     lanes.into_values().collect()
 }
