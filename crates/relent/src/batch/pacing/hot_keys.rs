@@ -107,6 +107,8 @@ impl HeavyKeys {
     /// A key is heavy with this many of so many samples: a quarter of a partition's second, and 2% of the input.
     const HEAVY: u32 = 20;
     const SAMPLES: u32 = 1_000;
+    /// A large entry counts as several samples, up to this many, so that one alone does not make its key heavy.
+    const MAX_WEIGHT: u32 = 5;
 
     /// Takes in an entry, and returns whether its key has just proved heavy.
     #[inline]
@@ -117,11 +119,13 @@ impl HeavyKeys {
         }
         if self.taken >= Self::SAMPLES {
             self.samples.clear();
+            self.taken = 0;
         }
-        (self.since_sample, self.taken) = (0.0, self.taken % Self::SAMPLES + 1);
+        let weight = ((cost / (partition_rate * Self::SAMPLE)) as u32).clamp(1, Self::MAX_WEIGHT);
+        (self.since_sample, self.taken) = (0.0, self.taken + weight);
         let samples = self.samples.entry(partition).or_default();
-        *samples += 1;
-        *samples == Self::HEAVY
+        *samples += weight;
+        (Self::HEAVY..Self::HEAVY + weight).contains(samples)
     }
 }
 
@@ -147,5 +151,14 @@ mod tests {
         assert_eq!(heavy(|index| index / 1_000), 10);
         assert_eq!(heavy(|index| if index % 10 == 0 { 0 } else { index }), 1);
         assert_eq!(heavy(|index| index % 500), 0);
+    }
+
+    #[test]
+    fn a_few_large_entries_make_a_key_heavy_once_but_one_does_not() {
+        for (entries_per_key, expected) in [(1, 0), (5, 40), (10, 20)] {
+            let mut keys = HeavyKeys::default();
+            let heavy = (0..200).filter(|index| keys.record(index / entries_per_key, 350.0, 1_000.0));
+            assert_eq!(heavy.count(), expected, "{entries_per_key}");
+        }
     }
 }
