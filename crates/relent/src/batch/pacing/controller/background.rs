@@ -20,8 +20,6 @@ const MEMORY_ENTRIES: (f64, f64) = (8.0, 150.0);
 const START_SHARE: f64 = 0.12;
 /// It is less for a request of more entries than this, where a wrong guess would waste more.
 const START_ENTRIES: f64 = 25.0;
-/// A climb in search of capacity causes up to this share of throttles, which must not pass for background.
-const CLIMB_SHARE: f64 = 0.008;
 /// The limit of the CUSUM test, in standard deviations of one entry. Chance seldom passes it.
 const LIMIT: f64 = 6.0;
 /// Small replies get the room of one that has this many seconds' worth. Otherwise chance would cut a high rate too often
@@ -92,13 +90,13 @@ impl Background {
     /// background, unless the sender `was_climbing` and so bound to meet the limit.
     pub(super) fn learn(&mut self, was_climbing: bool) {
         let (calm, latest) = (std::mem::take(&mut self.calm), std::mem::take(&mut self.latest));
-        let (stray, own_share) = if was_climbing { (0.0, CLIMB_SHARE) } else { (1.0, 0.0) };
+        let stray = if was_climbing { 0.0 } else { 1.0 };
         let is_thin = latest.throttled <= latest.entries * MAX_SHARE + stray;
         let counted = if is_thin { latest.throttled } else { stray };
         let entries = calm.entries + latest.entries - latest.throttled + counted;
-        let throttled = calm.throttled + counted - own_share * entries;
+        let throttled = calm.throttled + counted;
         let weight = self.weight.max(MEMORY_ENTRIES.0);
-        self.share = self.blend(weight, throttled, entries).clamp(0.0, MAX_SHARE.max(self.share));
+        self.share = self.blend(weight, throttled, entries).min(MAX_SHARE.max(self.share));
         (self.weight, self.excess) = ((weight + entries).min(MEMORY_ENTRIES.1), 0.0);
     }
 

@@ -16,7 +16,7 @@ const MAX_CREDIT: f64 = 4.0;
 /// A debt is forgiven past this many seconds of credit: one bad overshoot must not stop the search for long.
 const MAX_DEBT_SECONDS: f64 = 0.8;
 /// What is earned grows e-fold in this many seconds, above the rate that has been accepted lately.
-const SLOW_GROWTH_SECONDS: f64 = 1.2;
+const SLOW_GROWTH_SECONDS: f64 = 1.8;
 /// Below that rate there is little to fear, and at the start much to gain.
 const FAST_GROWTH_SECONDS: f64 = 0.19;
 /// Extra of this share of the rate is more than a service can have saved up since a cut, so its capacity has risen.
@@ -24,7 +24,7 @@ const RISEN_SHARE: f64 = 0.7;
 /// Growth then quickens to this, since the new capacity may be far off.
 const RISEN_GROWTH_SECONDS: f64 = 0.45;
 /// Under this many entries a second growth quickens too, as an overshoot wastes one entry however steep it is.
-const SLOW_SERVICE: f64 = 55.0;
+const SLOW_SERVICE: f64 = 50.0;
 /// The most growth in a round trip. It bounds the overshoot when round trips are long.
 const MAX_GROWTH: f64 = 0.7;
 

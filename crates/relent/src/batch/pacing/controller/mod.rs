@@ -40,7 +40,7 @@ const IDLE: Duration = Duration::from_secs(60);
 /// Entries wait for this many seconds' worth, so that requests are not tiny.
 const BATCH_SECONDS: f64 = 0.015;
 /// A run of one request may overdraw the rate by this many seconds' worth, rather than be split.
-const BURST_SECONDS: f64 = 0.15;
+const BURST_SECONDS: f64 = 0.11;
 /// Unused rate is saved for this many seconds: less than any service saves it for.
 const SAVED_SECONDS: f64 = 0.5;
 /// An idle key's partition has a second's worth saved. This much of it is counted on.

@@ -21,7 +21,7 @@ const AGREEMENT: f64 = 0.87;
 /// It resumes from this share of their difference. If the new one was right, that is all that is wasted.
 const RETRIED_SHARE: f64 = 0.17;
 /// The time between the probes of a closed service, in seconds.
-const PROBE_GAP: (f64, f64) = (0.18, 0.6);
+const PROBE_GAP: (f64, f64) = (0.25, 0.6);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
 const PROBE_GAP_SHARE: f64 = 0.2;
 /// On a slow service it is the time for this many entries: a probe that comes before one is saved is bound to be throttled.
@@ -31,9 +31,9 @@ const MISSED_ENTRIES: f64 = 3.0;
 /// The entries in flight when nothing shows that the service has room for more.
 const FEW_ENTRIES: f64 = 3.0;
 /// A climb causes few throttles. If this much more is throttled than the background explains, there is another cause.
-const UNEXPLAINED_SHARE: f64 = 0.3;
+const UNEXPLAINED_SHARE: f64 = 0.4;
 /// A cut that keeps this share of the rate is not worth a recheck.
-const SMALL_CUT: f64 = 0.93;
+const SMALL_CUT: f64 = 0.95;
 /// A closure of more than this many seconds is not the rest of a full window, so the sender did not cause it.
 const LONG_CLOSURE_SECONDS: f64 = 1.5;
 /// Over a round trip of more than this many seconds, the climb back from a needless cut could last until the next closure.
@@ -51,6 +51,10 @@ impl Controller {
         self.extra.end();
         self.pause(now);
         self.doubt_a_change(before.rate);
+        // A service that happens to be empty at the start accepts next to nothing, whatever its rate.
+        if before.rate == 0.0 && self.meter.total() <= self.entry_cost * FEW_ENTRIES {
+            self.extra.resume(self.entry_cost * FEW_ENTRIES);
+        }
         self.overshoot.record_cut(before.rate - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
         if self.is_doubtful(before, was_climbing) {
@@ -131,10 +135,6 @@ impl Controller {
         // At the least rate a debt takes so long to pay that the next throttle can come first, every time.
         if lower < higher * AGREEMENT || self.rate <= MIN_RATE {
             self.extra.resume((higher - lower) * self.scale().round_trip * RETRIED_SHARE);
-        }
-        // A service that happens to be empty at the start accepts next to nothing, whatever its rate.
-        if before == 0.0 && self.meter.total() <= self.entry_cost * FEW_ENTRIES {
-            self.extra.resume(self.entry_cost * FEW_ENTRIES);
         }
     }
 
