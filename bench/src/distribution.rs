@@ -58,7 +58,7 @@ pub fn measure(options: &Options) -> Vec<Run> {
         let case = Case::new(seed);
         let ours = case.score(Sender::Relent, 100.0);
         let is_sampled = units <= options.loops_up_to;
-        // No loop beats the floor.
+        // A loop seldom beats the floor, unless it sleeps through a hang.
         let could_lose = options.loops_up_to > 0.0 && ours.seconds > 1.5 * case.floor + 1.0;
         let widths = WIDTHS.into_iter().filter(|_| is_sampled || could_lose);
         let loops = widths.map(|width| case.score(Sender::Backon(width), PATIENCE.max(ours.time))).collect();
