@@ -258,7 +258,7 @@ async fn one_line_calls_that_overlap_share_a_pacer_and_leave_nothing_behind() {
     service.wire().limit(WRITE, Limiter::new());
     write_all_with_backoff(&client, "table", pairs(0..60)).await.unwrap();
     write_all_with_backoff(&client, "table", pairs(0..60)).await.unwrap();
-    assert_eq!(service.wire().requests("DescribeTable").len(), 2);
+    assert_eq!(service.wire().requests("DescribeTable").len(), 1 + 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,7 +1,9 @@
 //! The ceiling, hot keys and advice. The bounds on time and sends are tests of the benchmark.
 
-use relent_dynamodb::Writer;
-use relent_testkit::{Faults, Request};
+use futures_util::future::try_join_all;
+use relent_dynamodb::{Writer, write_all_with_backoff};
+use relent_testkit::{DynamoDb, Fault, Faults, Request};
+use tokio::time::Instant;
 
 use crate::support::*;
 
@@ -39,6 +41,57 @@ async fn a_hot_key_is_named_by_the_accessor_alone_and_holds_up_no_other() {
     assert!(last_other.sent_at() < report.elapsed() / 3, "{:?} of {report}", last_other.sent_at());
 }
 
+/// Starts one-line calls of 25 items all at once, `calls_per_key` for each of four keys in turn. Returns the seconds.
+async fn write_sorted_calls(describe: Faults, calls_per_key: usize) -> (DynamoDb, f64) {
+    let (service, client) = dynamodb();
+    service.create_table("table", "pk", Some("sk"));
+    service.set_write_capacity("table", 100_000);
+    service.wire().inject("DescribeTable", describe);
+    let item = |index: usize| relent_dynamodb::put([("pk", s(index / 25 / calls_per_key)), ("sk", n(index))]);
+    let call = |number: usize| write_all_with_backoff(&client, "table", (number * 25..).take(25).map(item));
+    let began = Instant::now();
+    try_join_all((0..calls_per_key * 4).map(call)).await.unwrap();
+    assert_eq!(service.history("table").len(), calls_per_key * 100);
+    (service, began.elapsed().as_secs_f64())
+}
+
+#[tokio::test(start_paused = true)]
+async fn sorted_input_in_many_small_calls_goes_side_by_side_after_one_look_up() {
+    // One key at a time would take 28 s, and the floor is 7.
+    let (service, seconds) = write_sorted_calls(Faults::none(), 320).await;
+    assert!(seconds < 11.0, "{seconds}");
+    assert_eq!(service.wire().requests("DescribeTable").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_calls_that_are_not_throttled_make_no_look_up() {
+    let (service, _) = write_sorted_calls(Faults::none(), 30).await;
+    assert!(service.wire().requests("DescribeTable").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn small_calls_store_everything_when_their_look_up_fails() {
+    for fault in [Fault::code("AccessDeniedException"), Fault::ServerError, Fault::Hang] {
+        let (service, seconds) = write_sorted_calls(Faults::always(fault), 120).await;
+        assert!(!service.wire().requests("DescribeTable").is_empty());
+        // One key at a time takes 8 s, and a call waits up to 10 s for its look-up.
+        assert!(seconds < 8.0 * 1.3 + 10.0, "{seconds}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_list_that_was_read_before_its_key_was_known_goes_side_by_side() {
+    let (service, client) = dynamodb();
+    service.create_table("table", "pk", Some("sk"));
+    service.set_write_capacity("table", 100_000);
+    let data = "x".repeat(50 * 1024 - 100);
+    let item =
+        |index: usize| relent_dynamodb::put([("pk", s(index / 100)), ("sk", n(index)), ("v", s(&data))]);
+    let report = Writer::new(&client, "table").write_all((0..400).map(item)).await.unwrap();
+    // Each key takes 4 s after its first second's worth.
+    assert!(report.elapsed() < ms(5_000) && report.attempts() <= 440, "{report}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_full_table_is_named_by_the_services_reason_and_its_rate_is_remembered() {
     let (service, client) = dynamodb();
@@ -62,7 +115,6 @@ async fn a_full_table_is_named_by_the_services_reason_and_its_rate_is_remembered
 #[tokio::test(start_paused = true)]
 async fn two_lone_throttles_call_for_no_advice() {
     use futures_util::StreamExt;
-    use relent_testkit::Fault;
 
     let (service, client) = dynamodb();
     let lone = |at: u64| Faults::during(ms(at)..ms(at + 100), Fault::RefuseEntries(vec![0]));

@@ -184,6 +184,15 @@ impl LookUps for Tables {
         }))
     }
 
+    fn adopt_keys(&self) -> bool {
+        let mut found = false;
+        for (name, table) in lock(&self.view).tables.iter_mut().filter(|(_, table)| table.key.is_none()) {
+            table.key = self.schemas.recent(name);
+            found |= table.key.is_some();
+        }
+        found
+    }
+
     fn keys(&self) -> KnownKeys {
         let view = lock(&self.view);
         let any = |test: fn(Asked) -> bool| view.tables.values().any(|table| test(table.asked));

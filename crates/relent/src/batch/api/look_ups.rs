@@ -11,6 +11,11 @@ pub trait LookUps {
     /// Starts a look-up if one would help. With `needs_keys` it must, and no entry may await one afterwards.
     fn start(&self, needs_keys: bool, limits: &dyn Fn() -> Retry) -> Option<LookUp>;
 
+    /// Takes the keys that other runs have found since this one began, with no request. Returns whether there were any.
+    fn adopt_keys(&self) -> bool {
+        false
+    }
+
     /// Whether nothing should be sent until the look-up that `start` gives, or has given, is done.
     fn holds_up_sending(&self) -> bool {
         false

@@ -256,6 +256,9 @@ impl<A: BatchApi> Driver<A> {
     /// Starts every call that may go now, and returns when to look again.
     fn dispatch(&mut self) -> Option<Instant> {
         self.scheduler.is_held_up = self.is_held_up_by_look_up();
+        if self.scheduler.may_adopt_keys() && self.items.api.look_ups().is_some_and(LookUps::adopt_keys) {
+            self.scheduler.learn(Changed::Keys, &mut self.items, Instant::now());
+        }
         loop {
             match self.scheduler.next(&mut self.items, Instant::now()) {
                 Next::Wait(wake) => return wake,

@@ -93,9 +93,9 @@ impl KeyWatch {
     }
 }
 
-/// Samples one run's input for heavy keys.
+/// Samples the input of all the runs on one table, since sorted input may come as many small ones.
 #[derive(Default)]
-pub(in crate::batch) struct HeavyKeys {
+pub(super) struct HeavyKeys {
     since_sample: f64,
     samples: HashMap<u64, u32>,
     taken: u32,
@@ -110,9 +110,8 @@ impl HeavyKeys {
     /// A large entry counts as several samples, up to this many, so that one alone does not make its key heavy.
     const MAX_WEIGHT: u32 = 5;
 
-    /// Takes in an entry, and returns whether its key has just proved heavy.
-    #[inline]
-    pub(in crate::batch) fn record(&mut self, partition: u64, cost: f64, partition_rate: f64) -> bool {
+    /// Takes in an entry that stands for this much `cost`, and returns whether its key has just proved heavy.
+    pub(super) fn record(&mut self, partition: u64, cost: f64, partition_rate: f64) -> bool {
         self.since_sample += cost;
         if self.since_sample < partition_rate * Self::SAMPLE {
             return false;
@@ -126,6 +125,29 @@ impl HeavyKeys {
         let samples = self.samples.entry(partition).or_default();
         *samples += weight;
         (Self::HEAVY..Self::HEAVY + weight).contains(samples)
+    }
+}
+
+/// Picks the entries of one run that [`HeavyKeys`] hears of, which spares the others the table's lock.
+#[derive(Default)]
+pub(in crate::batch) struct KeySampler {
+    unreported: f64,
+    gap: f64,
+}
+
+impl KeySampler {
+    /// The gap is this share of the run so far, up to one sample's worth. So little of a short run goes unreported.
+    const GAP_SHARE: f64 = 0.125;
+
+    /// Takes in an entry. If it is picked, returns the cost that it stands for.
+    #[inline]
+    pub(in crate::batch) fn pick(&mut self, cost: f64, partition_rate: f64) -> Option<f64> {
+        self.unreported += cost;
+        if self.unreported < self.gap {
+            return None;
+        }
+        self.gap = (self.gap + self.unreported * Self::GAP_SHARE).min(partition_rate * HeavyKeys::SAMPLE);
+        Some(std::mem::take(&mut self.unreported))
     }
 }
 
@@ -151,6 +173,16 @@ mod tests {
         assert_eq!(heavy(|index| index / 1_000), 10);
         assert_eq!(heavy(|index| if index % 10 == 0 { 0 } else { index }), 1);
         assert_eq!(heavy(|index| index % 500), 0);
+    }
+
+    #[test]
+    fn a_run_of_any_length_reports_most_of_its_cost_and_a_long_one_seldom() {
+        for entries in [1, 3, 25, 100, 13_000] {
+            let mut sampler = KeySampler::default();
+            let picks: Vec<f64> = (0..entries).filter_map(|_| sampler.pick(1.0, 1_000.0)).collect();
+            assert!(picks.iter().sum::<f64>() >= f64::from(entries) * 0.85, "{entries}: {picks:?}");
+            assert!(picks.len() <= 25 + entries as usize / 13, "{entries}: {picks:?}");
+        }
     }
 
     #[test]

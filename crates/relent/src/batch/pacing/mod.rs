@@ -17,8 +17,8 @@ use tokio::time::Instant;
 pub(super) use self::ceiling::Ceiling;
 pub(super) use self::controller::Allowance;
 use self::controller::Controller;
-use self::hot_keys::KeyWatch;
-pub(super) use self::hot_keys::{HeavyKeys, HotKeys};
+use self::hot_keys::{HeavyKeys, KeyWatch};
+pub(super) use self::hot_keys::{HotKeys, KeySampler};
 pub(super) use self::request_cost::{Fate, RequestCost};
 use self::turns::Turns;
 pub(super) use self::turns::{Place, Waker};
@@ -32,14 +32,15 @@ struct State {
     controller: Controller,
     turns: Turns,
     keys: KeyWatch,
+    heavy_keys: HeavyKeys,
     /// When the service last accepted or throttled something, for any run.
     answered_at: Option<Instant>,
 }
 
 impl Pacer {
     fn new(controller: Controller) -> Self {
-        let (turns, keys) = (Turns::default(), KeyWatch::default());
-        Self(Arc::new(Mutex::new(State { controller, turns, keys, answered_at: None })))
+        let (turns, keys, heavy_keys) = Default::default();
+        Self(Arc::new(Mutex::new(State { controller, turns, keys, heavy_keys, answered_at: None })))
     }
 
     /// What a run with this much cost `waiting` may send. If that is too little, it gets a place in the queue.
@@ -62,7 +63,11 @@ impl Pacer {
     /// Whether other runs are using it now.
     pub(super) fn is_busy(&self) -> bool {
         let state = lock(&self.0);
-        !state.turns.is_empty() || state.controller.has_requests_in_flight()
+        state.turns.len() > 0 || state.controller.has_requests_in_flight()
+    }
+
+    pub(super) fn waiting_runs(&self) -> usize {
+        lock(&self.0).turns.len()
     }
 
     /// The partition keys of this table that have pacers of their own.
@@ -70,15 +75,27 @@ impl Pacer {
         lock(&self.0).keys.hot()
     }
 
-    /// Gives a key that has much of the input a pacer of its own, at the rate that a partition is documented to take.
-    pub(super) fn add_heavy_key(
+    /// Takes in a new entry that stands for this much `cost`. A key that has much of the input gets a pacer, at the rate
+    /// that a partition is documented to take.
+    pub(super) fn sample_key(
         &self,
         partition: u64,
+        cost: f64,
         name: impl FnOnce() -> Option<String>,
         limits: &Limits,
         now: Instant,
     ) {
-        lock(&self.0).keys.add(partition, name, || Self::new(Controller::for_heavy_key(limits, now)), now);
+        let State { controller, keys, heavy_keys, .. } = &mut *lock(&self.0);
+        if !heavy_keys.record(partition, cost, limits.partition_rate) {
+            return;
+        }
+        let mut key = Controller::for_heavy_key(limits, now);
+        // Until now no key had a pacer, so a rate this high may be this key's limit, with nothing left of its burst.
+        if keys.hot().is_empty() && controller.is_near_or_above(limits.partition_rate) {
+            controller.replace(Controller::new(limits, now));
+            key = Controller::at_rate(limits, limits.partition_rate, now);
+        }
+        keys.add(partition, name, || Self::new(key), now);
     }
 
     /// Takes in one entry of a reply with throttles. A key that is throttled far more than the others gets a pacer.

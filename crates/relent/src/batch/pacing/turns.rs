@@ -35,8 +35,8 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    pub(super) fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+    pub(super) fn len(&self) -> usize {
+        self.waiting.len()
     }
 
     /// Gives the run its `allowance` if none is ahead of it. A run that must wait keeps its place until it leaves.

@@ -13,7 +13,7 @@ pub(super) use self::pack::{Packed, Room};
 use self::ready::Ready;
 use super::entries::{Entries, Entry, Id, Route};
 use crate::batch::api::{EntryInfo, Limits};
-use crate::batch::pacing::{Fate, HeavyKeys, HotKeys, Pacer, Pacers, Place, RequestCost, Waker};
+use crate::batch::pacing::{Fate, HotKeys, KeySampler, Pacer, Pacers, Place, RequestCost, Waker};
 
 /// At 1,000 units a second each, this many keys fill a table's default quota with half as much to spare.
 const ENOUGH_KEYS: usize = 60;
@@ -62,7 +62,7 @@ pub(super) struct Queues {
     last_target: usize,
     shards: HashMap<String, usize>,
     keys: BTreeMap<(usize, u64), usize>,
-    heavy_keys: HeavyKeys,
+    key_sampler: KeySampler,
     backing_off: BinaryHeap<Reverse<(Instant, Id)>>,
     groups: VecDeque<Group>,
     ready: usize,
@@ -82,7 +82,7 @@ impl Queues {
             last_target: 0,
             shards: HashMap::new(),
             keys: BTreeMap::new(),
-            heavy_keys: HeavyKeys::default(),
+            key_sampler: KeySampler::default(),
             backing_off: BinaryHeap::new(),
             groups: VecDeque::new(),
             ready: 0,
@@ -139,9 +139,10 @@ impl Queues {
     /// Takes note of a new entry, in case its key has so much of the input that it needs a queue of its own.
     #[inline]
     pub(super) fn sample(&mut self, entry: &Entry, name: impl FnOnce() -> Option<String>, now: Instant) {
-        let is_heavy = |key: &u64| self.heavy_keys.record(*key, entry.cost, self.limits.partition_rate);
-        if let Some(partition) = entry.route.partition.filter(is_heavy) {
-            self.queues[entry.route.home].pacer.add_heavy_key(partition, name, &self.limits, now);
+        if let Some(partition) = entry.route.partition
+            && let Some(cost) = self.key_sampler.pick(entry.cost, self.limits.partition_rate)
+        {
+            self.queues[entry.route.home].pacer.sample_key(partition, cost, name, &self.limits, now);
         }
     }
 
@@ -207,6 +208,10 @@ impl Queues {
 
     pub(super) fn is_shared(&self, route: Route) -> bool {
         self.queues[route.home].pacer.is_busy()
+    }
+
+    pub(super) fn waiting_runs(&self, route: Route) -> usize {
+        self.queues[route.home].pacer.waiting_runs()
     }
 
     /// Gives up this run's places at the pacers, since it could not use a turn now.

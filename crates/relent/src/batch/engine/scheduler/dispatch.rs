@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::{Describe, Request, Scheduler};
 use crate::Class;
 use crate::batch::StopReason;
-use crate::batch::api::KnownKeys;
+use crate::batch::api::{KnownKeys, OrderKey};
 use crate::batch::engine::backlog::OnTurn;
 use crate::batch::engine::entries::{Id, State};
 use crate::batch::engine::queues::{Packed, Room};
@@ -95,9 +95,16 @@ impl Scheduler {
             });
             self.backlog.set_state(id, State::Waiting);
             let Some(info) = items.describe(id.slot) else { continue };
+            let was_sampled = self.backlog.entries[id].route.partition.is_some();
             self.backlog.reroute(id, info);
-            self.backlog.set_key(id, info.order_key);
+            // A look-up that failed does not undo `drop_order_if_whole_run`.
+            if !(info.order_key.is_missing() && self.backlog.entries[id].key == OrderKey::Unordered) {
+                self.backlog.set_key(id, info.order_key);
+            }
             self.backlog.entries[id].refusal = info.refusal.clone();
+            if !was_sampled {
+                self.sample_key(id, items);
+            }
         }
         joining.into_iter().for_each(|(id, on_turn)| self.backlog.join(id, on_turn));
         let entries = &self.backlog.entries;

@@ -94,6 +94,8 @@ pub(super) struct Scheduler {
     idle_since: Option<Instant>,
     /// A look-up changed the keys. The entries take their new ones once none is in flight.
     has_stale_keys: bool,
+    /// It was throttled while many runs wait. Those of one request make no look-up, so it finds the keys for them.
+    looks_up_for_others: bool,
     /// This run's place among those that wait on the caller's ceiling.
     ceiling_place: Place,
     /// Half the size of an invalid request whose entries went back to wait for a look-up.
@@ -124,6 +126,7 @@ impl Scheduler {
             linger_until: now,
             idle_since: None,
             has_stale_keys: false,
+            looks_up_for_others: false,
             ceiling_place: Place::default(),
             next_request_size: None,
             last_throttle: None,
@@ -173,8 +176,15 @@ impl Scheduler {
     /// Whether sending must wait for a look-up of the keys.
     pub(super) fn needs_keys(&self) -> bool {
         let is_needed = self.backlog.ordering.needs_key_check()
+            || self.looks_up_for_others
             || self.backlog.awaits_look_up() && !self.is_only_request(0);
         is_needed && !self.has_stale_keys && !self.is_stopped()
+    }
+
+    /// Whether keys that another run has found would do. A run of one request needs none for its order, but with them it
+    /// does not wait behind another's hot key.
+    pub(super) fn may_adopt_keys(&self) -> bool {
+        self.looks_up_for_others || self.backlog.awaits_look_up() && self.is_only_request(0)
     }
 
     pub(super) fn may_look_up(&self) -> bool {
@@ -183,7 +193,7 @@ impl Scheduler {
 
     /// Takes in what a look-up found.
     pub(super) fn learn(&mut self, changed: Changed, items: &mut dyn Describe, now: Instant) {
-        self.backlog.now = now;
+        (self.backlog.now, self.looks_up_for_others) = (now, false);
         self.backlog.ordering.set_known_keys(items.known_keys());
         self.adviser.open_shards = items.shard_count();
         match changed {
@@ -283,16 +293,18 @@ impl Scheduler {
     #[inline]
     fn insert(&mut self, slot: usize, items: &mut dyn Describe) -> Id {
         let id = self.backlog.insert(slot, items.describe(slot).expect("a new entry is not in flight"));
-        self.backlog.queues.sample(
-            &self.backlog.entries[id],
-            || items.partition_name(slot),
-            self.backlog.now,
-        );
+        self.sample_key(id, items);
         if self.settings.coalesce {
             // The entry may be the first for its table, whose key has not been checked.
             self.backlog.ordering.set_known_keys(items.known_keys());
         }
         id
+    }
+
+    #[inline(always)]
+    fn sample_key(&mut self, id: Id, items: &dyn Describe) {
+        let Backlog { queues, entries, now, .. } = &mut self.backlog;
+        queues.sample(&entries[id], || items.partition_name(id.slot), *now);
     }
 
     fn reroute(&mut self, ids: &[Id], items: &mut dyn Describe) {

@@ -14,6 +14,9 @@ use crate::batch::pacing::Fate;
 use crate::retry::call::CallRecord;
 use crate::{Cause, Class};
 
+/// With fewer runs waiting, too few could pass a hot key for a look-up to be worth it.
+const MANY_RUNS: usize = 8;
+
 /// For each entry its error, or `None` if it succeeded. Or the error of the whole request.
 type Errors = Result<Vec<Option<BatchError>>, BatchError>;
 
@@ -162,6 +165,9 @@ impl Scheduler {
         self.backlog.queues.record_reply(&mut request.cost, errors.iter().map(fate), now);
         if any_throttled {
             self.watch_keys(request, &errors, items);
+            let entry = &self.backlog.entries[request.ids[0]];
+            self.looks_up_for_others |= entry.key == OrderKey::AwaitsLookUp
+                && self.backlog.queues.waiting_runs(entry.route) >= MANY_RUNS;
         }
         if any_throttled || record.throttles > 0 {
             self.record_throttle(record.throttling_reason.clone());

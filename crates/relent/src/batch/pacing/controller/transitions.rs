@@ -40,6 +40,10 @@ const LONG_CLOSURE_SECONDS: f64 = 1.5;
 const LONG_ROUND_TRIP_SECONDS: f64 = 0.15;
 
 impl Controller {
+    pub(in crate::batch::pacing) fn is_near_or_above(&self, rate: f64) -> bool {
+        self.rate >= rate * AGREEMENT
+    }
+
     pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
         let before = BeforeCut { rate: self.rate, earned: self.extra.earned() };
         let was_climbing = self.was_climbing(sent);
@@ -81,7 +85,7 @@ impl Controller {
         let share = self.overload.throttled_share();
         let is_routine = was_climbing || before.rate > 0.0 && self.rate >= before.rate * SMALL_CUT;
         let is_expected = is_routine && share <= self.background.share() + UNEXPLAINED_SHARE
-            || self.rate >= self.documented_rate * AGREEMENT;
+            || self.is_near_or_above(self.documented_rate);
         !is_expected && share < MAX_RECHECKED_SHARE && !self.overload.singles_out_entries()
     }
 
