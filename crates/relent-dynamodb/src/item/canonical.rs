@@ -31,6 +31,7 @@ pub(crate) fn write_value(value: &AttributeValue, out: &mut Vec<u8>) {
     }
 }
 
+/// It is apart so that `write_value`, which every key passes through, is not recursive and can be inlined.
 fn write_non_key_value(value: &AttributeValue, out: &mut Vec<u8>) {
     match value {
         AttributeValue::Bool(flag) => out.push(if *flag { b'T' } else { b'F' }),

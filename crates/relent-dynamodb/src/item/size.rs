@@ -70,6 +70,7 @@ impl Size {
         Ok(())
     }
 
+    /// It is apart so that `add_value` does not call itself, and can be inlined.
     fn add_list(&mut self, list: &[AttributeValue], depth: usize) -> Result<(), &'static str> {
         list.iter().try_for_each(|value| self.add_value(value, depth))
     }

@@ -284,6 +284,7 @@ impl<A: BatchApi> Driver<A> {
     fn land(&mut self, Landed { request, entries, record, figures, result }: Landed<A>) {
         self.telemetry.record_reply();
         match &result {
+            // All are done with, so putting each back in its slot would be wasted work.
             Some(Ok(results)) if results.iter().all(Result::is_ok) => drop(entries),
             _ => self.items.take_back(&request.ids, entries),
         }

@@ -139,6 +139,7 @@ impl Entries {
     pub(super) fn remove(&mut self, id: Id) {
         (self.len, self.memory) = (self.len - 1, self.memory - self[id].memory);
         self.slots[id.slot] = None;
+        // The first arrival is always still here, so the front needs tidying only when that one leaves.
         if self.arrivals.pop_front_if(|first| *first == id).is_none() {
             return;
         }

@@ -75,20 +75,25 @@ impl<A: BatchApi> Items<A> {
     /// Frees the slot of an entry that succeeded.
     #[inline]
     pub(super) fn discard(&mut self, id: Id) -> Option<Ticket<A::Output>> {
-        let slot = &mut self.slots[id.slot];
-        self.free.push(id.slot);
+        let slot = self.free_slot(id);
         (slot.entry, slot.tag) = (None, None);
         slot.ticket.take()
     }
 
     pub(super) fn remove(&mut self, id: Id) -> Input<A::Entry, A::Output> {
-        let slot = &mut self.slots[id.slot];
-        self.free.push(id.slot);
+        let slot = self.free_slot(id);
         Input {
             entry: slot.entry.take().expect("an entry leaves the run once"),
             tag: slot.tag.take(),
             ticket: slot.ticket.take(),
         }
+    }
+
+    /// The caller empties it.
+    #[inline]
+    fn free_slot(&mut self, id: Id) -> &mut Slot<A> {
+        self.free.push(id.slot);
+        &mut self.slots[id.slot]
     }
 }
 

@@ -130,9 +130,12 @@ impl Queues {
     pub(super) fn route(&mut self, info: &EntryInfo, now: Instant) -> Route {
         let last = self.queues.get(self.last_target).map(|queue| &queue.kind);
         if !matches!(last, Some(QueueKind::Target(name)) if *name == info.capacity_key) {
-            self.last_target = self.target_queue(info, now);
+            self.last_target = self.home_queue(&info.capacity_key, "", now);
         }
-        let home = if info.shard.is_empty() { self.last_target } else { self.shard_queue(info, now) };
+        let home = match info.shard.is_empty() {
+            true => self.last_target,
+            false => self.home_queue(&info.capacity_key, &info.shard, now),
+        };
         Route { target: self.last_target, home, queue: home, partition: info.partition }
     }
 
@@ -263,25 +266,18 @@ impl Queues {
         }
     }
 
-    fn target_queue(&mut self, info: &EntryInfo, now: Instant) -> usize {
-        self.targets.get(&info.capacity_key).copied().unwrap_or_else(|| {
-            let pacer = self.pacers.get(&info.capacity_key, "", &self.limits, now);
-            self.targets.insert(info.capacity_key.clone(), self.queues.len());
-            self.add(QueueKind::Target(info.capacity_key.clone()), pacer)
+    /// The queue of one of the target's shards, or of the whole target if `shard` is empty.
+    fn home_queue(&mut self, target: &str, shard: &str, now: Instant) -> usize {
+        let (numbers, name, kind): (_, _, fn(String) -> QueueKind) = match shard.is_empty() {
+            true => (&mut self.targets, target, QueueKind::Target),
+            false => (&mut self.shards, shard, QueueKind::Shard),
+        };
+        numbers.get(name).copied().unwrap_or_else(|| {
+            numbers.insert(name.to_owned(), self.queues.len());
+            let pacer = self.pacers.get(target, shard, &self.limits, now);
+            self.queues.push(CapacityQueue::new(kind(name.to_owned()), pacer));
+            self.queues.len() - 1
         })
-    }
-
-    fn shard_queue(&mut self, info: &EntryInfo, now: Instant) -> usize {
-        self.shards.get(&info.shard).copied().unwrap_or_else(|| {
-            let pacer = self.pacers.get(&info.capacity_key, &info.shard, &self.limits, now);
-            self.shards.insert(info.shard.clone(), self.queues.len());
-            self.add(QueueKind::Shard(info.shard.clone()), pacer)
-        })
-    }
-
-    fn add(&mut self, kind: QueueKind, pacer: Pacer) -> usize {
-        self.queues.push(CapacityQueue::new(kind, pacer));
-        self.queues.len() - 1
     }
 
     #[inline]

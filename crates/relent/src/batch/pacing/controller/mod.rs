@@ -251,9 +251,7 @@ impl Controller {
     }
 
     pub(super) fn send(&mut self, cost: f64, entries: f64, now: Instant) -> Sent {
-        if now > self.updated {
-            self.advance(now);
-        }
+        self.advance(now);
         let is_recheck = now < self.paused_until && self.rechecks.record_sent(cost, self.scale(), now);
         let extra = match self.phase {
             _ if is_recheck => 0.0,

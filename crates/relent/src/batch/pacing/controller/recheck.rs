@@ -41,8 +41,9 @@ impl Rechecks {
         }
         let entries = (throttled_share * ENTRIES_PER_SHARE).max(LEFT_OVER + 1.0);
         // A request's last entry may overdraw, so half an entry less gives the nearest whole number.
-        let unsent = (entries - 0.5) * scale.entry_cost + gained(since, scale, now);
-        self.current = Some(Recheck { since, unsent, in_flight: 0, gained: 0.0, replies: Tally::default() });
+        let gained = gained(since, scale, now);
+        let unsent = (entries - 0.5) * scale.entry_cost + gained;
+        self.current = Some(Recheck { since, unsent, in_flight: 0, gained, replies: Tally::default() });
         self.skipped = 0;
     }
 

@@ -76,8 +76,12 @@ impl Controller {
         // What the service saves in the pause is left there, as a margin.
         let margin = (self.rate * PAUSE_SECONDS).max(self.entry_cost * MIN_MARGIN);
         // In a crowd that is not enough, as the others take what is saved.
-        let for_crowd = self.overload.entries_to_skip(self.background.share()) * self.entry_cost;
+        let for_crowd = self.entries_to_skip() * self.entry_cost;
         self.tokens = self.tokens.min(0.0) - margin - for_crowd.min(self.rate * MAX_WAIT_SECONDS);
+    }
+
+    fn entries_to_skip(&self) -> f64 {
+        self.overload.entries_to_skip(self.background.share())
     }
 
     /// Whether the throttle that caused a cut may not have been a limit.
@@ -184,7 +188,7 @@ impl Controller {
     /// made up for, since some of it may be congestion.
     fn measure(&self, now: Instant) -> f64 {
         let accepted = self.meter.capacity(self.scale(), now) * SAFE_SHARE;
-        let is_crowded = self.overload.entries_to_skip(self.background.share()) > 0.0;
+        let is_crowded = self.entries_to_skip() > 0.0;
         let least = if is_crowded { self.entry_cost / MAX_WAIT_SECONDS } else { MIN_RATE };
         (accepted / (1.0 - self.background.share() / 2.0)).max(least.min(MIN_RATE))
     }
