@@ -53,6 +53,12 @@ const WINDOW_ROUND_TRIPS: f64 = 1.6;
 const MIN_WINDOW_SECONDS: f64 = 0.02;
 /// A request of this many entries is not throttled whole by a limit on entries that has just shown no strain.
 const LARGE_REQUEST: f64 = 16.0;
+/// The entries in flight when nothing shows that the service has room for more.
+const FEW_ENTRIES: f64 = 3.0;
+/// With this much throttled at any rate, so few say too little.
+const NOISY_SHARE: f64 = 0.1;
+/// Above this, a round trip outlasts the pause after a cut, and each one that is lost shows in a run's time.
+const LONG_ROUND_TRIP_SECONDS: f64 = 0.15;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {
@@ -78,7 +84,7 @@ pub(super) struct Controller {
     cuts: u64,
     before_cut: Option<BeforeCut>,
     accepted_since_cut: bool,
-    last_reply_had_throttles: bool,
+    last_reply: Tally,
     /// The usual cost of one entry.
     entry_cost: f64,
     last_sent: Instant,
@@ -165,7 +171,7 @@ impl Controller {
             cuts: 0,
             before_cut: None,
             accepted_since_cut: false,
-            last_reply_had_throttles: false,
+            last_reply: Tally::default(),
             entry_cost: 0.0,
             last_sent: now,
             extra: Extra::new(start_window, now),
@@ -378,8 +384,21 @@ impl Controller {
     /// The most cost in flight. Without it, a moment in which requests hang would take up every call of the run.
     fn window(&self) -> f64 {
         let Some(round_trip) = self.in_flight.usual_round_trip() else { return f64::INFINITY };
+        // Over a long round trip, the wait for their reply would cost more than the service saves up.
+        if self.may_be_full() && round_trip.as_secs_f64() <= LONG_ROUND_TRIP_SECONDS {
+            return self.entry_cost * FEW_ENTRIES;
+        }
         let paced = self.rate * round_trip.as_secs_f64().max(MIN_WINDOW_SECONDS) * WINDOW_ROUND_TRIPS;
         paced + self.extra.allowed() + self.extra.start_window().max(self.entry_cost * 2.0)
+    }
+
+    /// Whether it has throttled, and has yet to show that it takes more. A few entries find that out as well as many.
+    fn may_be_full(&self) -> bool {
+        self.background.share() < NOISY_SHARE
+            && match self.phase {
+                Phase::Starting => self.last_reply.is_all_throttled(),
+                _ => self.before_cut.is_some() && !self.accepted_since_cut,
+            }
     }
 
     fn unused_extra(&self) -> f64 {
@@ -392,7 +411,7 @@ impl Controller {
 
     /// Whether this is a throttle of the call, out of the blue. Only a second one in a row is taken for a limit.
     fn is_stray_throttle(&mut self, reply: Tally) -> bool {
-        let follows_throttles = std::mem::replace(&mut self.last_reply_had_throttles, reply.throttled > 0.0);
+        let follows_throttles = std::mem::replace(&mut self.last_reply, reply).throttled > 0.0;
         reply.is_all_throttled()
             && reply.entries >= LARGE_REQUEST
             && !follows_throttles

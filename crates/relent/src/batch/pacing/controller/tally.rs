@@ -26,7 +26,7 @@ impl Tally {
     }
 
     pub(super) fn is_all_throttled(self) -> bool {
-        self.throttled == self.entries
+        self.throttled == self.entries && self.entries > 0.0
     }
 
     pub(in crate::batch::pacing) fn as_one_entry(self) -> Self {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::background::MAX_RECHECKED_SHARE;
-use super::{BeforeCut, Controller, MAX_WAIT_SECONDS, Phase, Sent, Tally};
+use super::{
+    BeforeCut, Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, MAX_WAIT_SECONDS, Phase, Sent, Tally,
+};
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.965;
@@ -28,16 +30,12 @@ const PROBE_GAP_SHARE: f64 = 0.2;
 const PROBE_GAP_ENTRIES: f64 = 1.25;
 /// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
 const MISSED_ENTRIES: f64 = 3.0;
-/// The entries in flight when nothing shows that the service has room for more.
-const FEW_ENTRIES: f64 = 3.0;
 /// A climb causes few throttles. If this much more is throttled than the background explains, there is another cause.
 const UNEXPLAINED_SHARE: f64 = 0.4;
 /// A cut that keeps this share of the rate is not worth a recheck.
 const SMALL_CUT: f64 = 0.95;
 /// A closure of more than this many seconds is not the rest of a full window, so the sender did not cause it.
 const LONG_CLOSURE_SECONDS: f64 = 1.5;
-/// Over a round trip of more than this many seconds, the climb back from a needless cut could last until the next closure.
-const LONG_ROUND_TRIP_SECONDS: f64 = 0.15;
 
 impl Controller {
     pub(in crate::batch::pacing) fn is_near_or_above(&self, rate: f64) -> bool {
@@ -176,7 +174,8 @@ impl Controller {
             (self.rate, self.tokens) = (rate, rate * closed_for.as_secs_f64().min(1.0));
             self.extra.resume(self.entry_cost * FEW_ENTRIES);
         }
-        // The last cut was the start of the closure, and says nothing about the rate.
+        // The last cut was the start of the closure, and says nothing about the rate. Over a long round trip, the climb
+        // back from it could last until the next closure.
         if closed_for.as_secs_f64() > LONG_CLOSURE_SECONDS
             && self.scale().round_trip > LONG_ROUND_TRIP_SECONDS
         {
