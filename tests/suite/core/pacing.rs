@@ -253,12 +253,13 @@ async fn one_line_calls_that_overlap_share_a_pacer_and_leave_nothing_behind() {
         service.wire().observe(async { try_join_all((0..3_000).map(call)).await.unwrap() }).await;
     let sends: usize = observed.requests().iter().map(Request::entry_count).sum();
     assert!(sends < 16_500 && observed.elapsed() < secs(31), "{sends} in {:?}", observed.elapsed());
+    assert_eq!(observed.only("DescribeTable").requests().len(), 1);
 
     // A writer that knew the rate, or the key, would not send this at once or ask for the key.
     service.wire().limit(WRITE, Limiter::new());
     write_all_with_backoff(&client, "table", pairs(0..60)).await.unwrap();
     write_all_with_backoff(&client, "table", pairs(0..60)).await.unwrap();
-    assert_eq!(service.wire().requests("DescribeTable").len(), 1 + 2);
+    assert_eq!(service.wire().requests("DescribeTable").len(), 3);
 }
 
 #[tokio::test(start_paused = true)]
