@@ -245,6 +245,16 @@ async fn a_moment_in_which_requests_hang_does_not_take_up_every_call() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn calls_that_hung_until_the_sdk_retried_them_do_not_slow_the_rest() {
+    let (service, _, writer) = table(Limiter::new());
+    service.wire().set_round_trip(ms(200));
+    service.wire().inject(WRITE, Faults::during(ms(2_500)..ms(3_000), Fault::Hang));
+    // Every call hangs for 30 s, and the rest takes a few seconds.
+    let report = writer.write_all(pairs(0..40_000)).await.unwrap();
+    assert!(report.sdk_retries() >= 20 && report.elapsed() < secs(40), "{report:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_line_calls_that_overlap_share_a_pacer_and_leave_nothing_behind() {
     let (service, client, _) = table(Limiter::new().total(bucket(500.0)));
     let call =

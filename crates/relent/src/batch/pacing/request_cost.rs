@@ -91,6 +91,13 @@ impl RequestCost {
         }
     }
 
+    pub(in crate::batch) fn record_resend(&mut self) {
+        self.shares
+            .iter_mut()
+            .filter_map(|share| share.sent.as_mut())
+            .for_each(|sent| sent.was_resent = true);
+    }
+
     /// Whether the pacer of the entry's own key was what held it back, so that a throttle is the key's.
     pub(in crate::batch) fn is_limited_by_key(&self, position: usize) -> bool {
         self.entries[position].key.is_some_and(|key| self.shares[key].was_limiting)

@@ -41,7 +41,7 @@ impl Scheduler {
         if request.number <= self.calls.made_before_resharding {
             self.reroute(&request.ids, items);
         }
-        self.charge_attempts(&request, &record, figures);
+        self.charge_attempts(&mut request, &record, figures);
         let Some(errors) = errors else {
             self.record_cut_off(&mut request, &record);
             return request.ids;
@@ -110,15 +110,17 @@ impl Scheduler {
     }
 
     /// Charges the entries and the report for the call's transmissions.
-    fn charge_attempts(&mut self, request: &Request, record: &CallRecord, figures: Figures) {
+    fn charge_attempts(&mut self, request: &mut Request, record: &CallRecord, figures: Figures) {
         self.outages.client_limit = record.client_limit.unwrap_or(self.outages.client_limit);
         if record.throttles > 0 {
             self.outages.record_answer(self.backlog.now);
         }
         self.calls.in_flight -= 1;
         self.calls.bytes_in_flight -= request.bytes;
-        if let Some(ceiling) = self.settings.ceiling.as_ref().filter(|_| record.transmissions > 1) {
-            ceiling.charge(request.cost.total() * f64::from(record.transmissions - 1), self.backlog.now);
+        if record.transmissions > 1 {
+            request.cost.record_resend();
+            let resent = request.cost.total() * f64::from(record.transmissions - 1);
+            self.settings.ceiling.iter().for_each(|ceiling| ceiling.charge(resent, self.backlog.now));
         }
         let (report, count) = (&mut self.backlog.ledger.report, request.ids.len() as u64);
         report.requests += u64::from(record.transmissions);

@@ -133,6 +133,8 @@ pub(super) struct Sent {
     cuts: u64,
     extra: f64,
     is_recheck: bool,
+    /// The client sent it more than once, so its time includes time-outs and backoff, and is no round trip.
+    pub(super) was_resent: bool,
 }
 
 impl Controller {
@@ -277,7 +279,8 @@ impl Controller {
         let weight = if self.entry_cost == 0.0 { 1.0 } else { (entries / 20.0).min(1.0) };
         self.entry_cost += (cost / entries - self.entry_cost) * weight;
         self.last_sent = now;
-        Sent { number: self.in_flight.add(cost, extra, now), at: now, cuts: self.cuts, extra, is_recheck }
+        let number = self.in_flight.add(cost, extra, now);
+        Sent { number, at: now, cuts: self.cuts, extra, is_recheck, was_resent: false }
     }
 
     /// For a request whose reply says nothing about this capacity, of which it left `refund` unused.
@@ -295,7 +298,9 @@ impl Controller {
     pub(super) fn record_reply(&mut self, sent: Sent, reply: Tally, now: Instant) {
         self.advance(now);
         self.in_flight.remove(sent.number);
-        self.in_flight.record_round_trip(now - sent.at);
+        if !sent.was_resent {
+            self.in_flight.record_round_trip(now - sent.at);
+        }
         if reply.entries == 0.0 || self.is_stray_throttle(reply) {
             return;
         }
