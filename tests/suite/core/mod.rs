@@ -1,5 +1,6 @@
 mod adapters;
 mod breaker;
+mod closures;
 mod jitter;
 mod outages;
 mod pacing;

@@ -17,14 +17,14 @@ use tokio::time::{Instant, sleep};
 
 use crate::support::*;
 
-const WRITE: &str = "BatchWriteItem";
+pub(super) const WRITE: &str = "BatchWriteItem";
 const PUT: &str = "PutRecords";
 
-fn bucket(per_second: f64) -> Capacity {
+pub(super) fn bucket(per_second: f64) -> Capacity {
     Capacity::bucket(per_second, secs(1))
 }
 
-fn table(limiter: Limiter) -> (DynamoDb, Client, Writer) {
+pub(super) fn table(limiter: Limiter) -> (DynamoDb, Client, Writer) {
     let (service, client) = dynamodb();
     service.create_table("table", "pk", Some("sk"));
     service.wire().keep_data(false);
@@ -33,28 +33,18 @@ fn table(limiter: Limiter) -> (DynamoDb, Client, Writer) {
     (service, client, writer)
 }
 
-fn pair(pk: impl ToString, sk: usize) -> WriteRequest {
+pub(super) fn pair(pk: impl ToString, sk: usize) -> WriteRequest {
     relent_dynamodb::put([("pk", s(pk)), ("sk", s(sk))])
 }
 
-fn pairs(range: std::ops::Range<usize>) -> impl Iterator<Item = WriteRequest> {
+pub(super) fn pairs(range: std::ops::Range<usize>) -> impl Iterator<Item = WriteRequest> {
     range.map(|index| pair(index, 0))
 }
 
 #[track_caller]
-fn assert_within(report: &Report, seconds: f64, sends: f64) {
+pub(super) fn assert_within(report: &Report, seconds: f64, sends: f64) {
     assert!(report.elapsed().as_secs_f64() <= seconds, "{report}");
     assert!(report.attempts() as f64 <= report.succeeded() as f64 * sends, "{report}");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_short_closure_costs_little_more_than_its_length() {
-    for (count, closed, period, seconds) in
-        [(4_000, 500, None, 7.6), (15_000, 500, Some(10), 31.0), (9_000, 2_000, Some(5), 25.0)]
-    {
-        let limiter = Limiter::new().total(bucket(500.0)).closed(secs(3), ms(closed), period.map(secs));
-        assert_within(&table(limiter).2.write_all(pairs(0..count)).await.unwrap(), seconds, 1.15);
-    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,6 +148,21 @@ async fn a_service_that_throttles_half_at_any_rate_is_not_taken_for_a_tiny_one()
 }
 
 #[tokio::test(start_paused = true)]
+async fn large_entries_that_are_throttled_by_chance_do_not_wear_the_rate_away() {
+    let large =
+        |key: usize| relent_dynamodb::put([("pk", s(key)), ("sk", s(0)), ("v", s("x".repeat(30_000)))]);
+    let mut total = Duration::ZERO;
+    for seed in 1..=8 {
+        let (service, _, writer) = table(Limiter::new().total(bucket(3_000.0)));
+        service.wire().set_round_trip(ms(10));
+        service.wire().inject(WRITE, Faults::share_of_entries(0.25, seed));
+        total += writer.write_all((0..400).map(large)).await.unwrap().elapsed();
+    }
+    // The table needs 3 s, and it takes a few more to see that the throttles are by chance.
+    assert!(total / 8 < secs(8), "{total:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_full_table_is_not_hammered_once_throttles_at_any_rate_have_ended() {
     let (service, _, writer) = table(Limiter::new().total(bucket(1_000.0)));
     service.wire().set_round_trip(ms(10));
@@ -165,16 +170,6 @@ async fn a_full_table_is_not_hammered_once_throttles_at_any_rate_have_ended() {
     writer.write_all(pairs(0..8_000)).await.unwrap();
     service.wire().inject(WRITE, Faults::none());
     assert_within(&writer.write_all(pairs(0..15_000)).await.unwrap(), 14.0 * 1.15, 1.1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_attempts_of_a_lone_entry_outlast_a_closure_of_a_minute() {
-    let (service, _, writer) = table(Limiter::new().total(bucket(500.0)).closed(secs(1), secs(61), None));
-    writer.write_all(pairs(0..100)).await.unwrap();
-    sleep(secs(1)).await;
-    let report = writer.write_all(pairs(100..101)).await.unwrap();
-    assert!(report.elapsed() >= secs(60) && report.attempts() <= 20, "{report}");
-    assert_eq!(service.wire().requests(WRITE).last().unwrap().applied().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -65,6 +65,11 @@ impl Decider<'_> {
             false => Err(Cause::BudgetEmpty),
         }
     }
+
+    /// The least that the policy's jitter and the server allow before the next attempt.
+    pub(crate) fn shortest_wait(&self, failing: Failing) -> Duration {
+        self.retry.policy.backoff.delay(failing.attempts, failing.last_delay, 0.0).max(self.retry_after)
+    }
 }
 
 #[cfg(test)]

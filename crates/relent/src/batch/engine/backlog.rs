@@ -15,6 +15,9 @@ use crate::batch::settings::Settings;
 use crate::batch::{Failure, InputError};
 use crate::retry::deadline::later;
 
+/// How often an entry that waits on a closed service checks whether any other entry has found it open.
+pub(super) const OPENING_CHECK: Duration = Duration::from_millis(500);
+
 /// Which kinds of failure have a sink.
 #[derive(Clone, Copy)]
 pub(super) struct Sinks {
@@ -133,6 +136,7 @@ impl Backlog {
                 self.queues.push(id, entry);
             }
             State::BackingOff(until) => self.queues.back_off(id, until),
+            State::AwaitingOpening(until) => self.queues.back_off(id, until.min(self.now + OPENING_CHECK)),
             _ => {}
         }
     }
@@ -147,12 +151,13 @@ impl Backlog {
         self.push_group(Group { ids, not_before: self.now, is_paid_for: true });
     }
 
-    /// Readies the entries whose backoff is over.
+    /// Readies the entries whose backoff is over, or whose service has opened.
     pub(super) fn end_backoffs(&mut self) {
         while let Some(id) = self.queues.pop_backed_off(self.now) {
-            if self.entries.get(id).is_some() {
-                self.set_state(id, State::Ready);
-            }
+            let Some(&Entry { state, route, .. }) = self.entries.get(id) else { continue };
+            let keeps_waiting = matches!(state, State::AwaitingOpening(until) if self.now < until)
+                && self.queues.is_closed(route);
+            self.set_state(id, if keeps_waiting { state } else { State::Ready });
         }
     }
 

@@ -26,6 +26,8 @@ pub(super) enum State {
     /// It is in its queue, and goes when pacing allows.
     Ready,
     BackingOff(Instant),
+    /// It backs off while the service is closed, and goes sooner if that opens.
+    AwaitingOpening(Instant),
     /// It is in a group that must go as one request.
     Grouped,
     InFlight,

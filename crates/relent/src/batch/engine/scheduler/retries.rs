@@ -7,6 +7,7 @@ use rand::RngExt;
 use super::Scheduler;
 use crate::batch::StopReason;
 use crate::batch::api::Blame;
+use crate::batch::engine::backlog::OPENING_CHECK;
 use crate::batch::engine::entries::{Entry, Id, State};
 use crate::retry::call::ClientStop;
 use crate::retry::decide::{Decider, Failing};
@@ -62,7 +63,9 @@ impl Scheduler {
         if verdict.class() != Class::Permanent && self.backlog.has_expired(id) {
             return Err(Cause::Expired);
         }
-        let draw = self.jitter(id, round);
+        let Entry { attempts, route, .. } = self.backlog.entries[id];
+        let is_closed = attempts > QUICK_ATTEMPTS && self.backlog.queues.is_closed(route);
+        let draw = self.jitter(is_closed, round);
         let entry = &mut self.backlog.entries[id];
         let failing = Failing {
             class: verdict.class(),
@@ -84,7 +87,9 @@ impl Scheduler {
         match decision {
             Ok(next) => {
                 entry.last_delay = next.delay;
-                Ok(State::BackingOff(next.at))
+                // Sleeping through a short opening would cost it many more attempts.
+                let may_end_early = is_closed && decider.shortest_wait(failing) <= OPENING_CHECK;
+                Ok(if may_end_early { State::AwaitingOpening(next.at) } else { State::BackingOff(next.at) })
             }
             Err(cause @ (Cause::SdkGaveUp | Cause::SdkQuotaEmpty)) if self.outages.are_waited_out() => {
                 Ok(State::Held(cause))
@@ -97,11 +102,10 @@ impl Scheduler {
     }
 
     /// In an outage or a closure, the short end of the jitter would use up the attempts before it is over.
-    fn jitter(&self, id: Id, round: &RetryRound) -> f64 {
-        let Entry { attempts, route, .. } = self.backlog.entries[id];
+    fn jitter(&self, is_closed: bool, round: &RetryRound) -> f64 {
         let is_outage = self.outages.is_ongoing() && matches!(round.reason, RetryReason::Released)
             || self.outages.is_probing() && self.is_endless();
-        match attempts > QUICK_ATTEMPTS && self.backlog.queues.is_closed(route) {
+        match is_closed {
             // The pacer keeps probes apart, so they need no jitter.
             true => 1.0,
             false if is_outage => (1.0 + round.draw) / 2.0,
@@ -117,7 +121,7 @@ impl Scheduler {
         for id in ids {
             match self.decide(id, &mut round) {
                 Err(cause) => self.backlog.fail(id, cause),
-                Ok(State::BackingOff(until)) if stays_together => {
+                Ok(State::BackingOff(until) | State::AwaitingOpening(until)) if stays_together => {
                     group.push(id);
                     group_waits_until = group_waits_until.max(until);
                 }

@@ -32,6 +32,8 @@ const PROBE_GAP_ENTRIES: f64 = 1.25;
 const MISSED_ENTRIES: f64 = 3.0;
 /// A climb causes few throttles. If this much more is throttled than the background explains, there is another cause.
 const UNEXPLAINED_SHARE: f64 = 0.4;
+/// Writers that share a table lower each other's rates as they climb, but have less than this share throttled.
+const CLIMB_SHARE: f64 = 0.15;
 /// A cut that keeps this share of the rate is not worth a recheck.
 const SMALL_CUT: f64 = 0.95;
 /// A closure of more than this many seconds is not the rest of a full window, so the sender did not cause it.
@@ -44,7 +46,7 @@ impl Controller {
 
     pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
         let before = BeforeCut { rate: self.rate, earned: self.extra.earned() };
-        let was_climbing = self.was_climbing(sent);
+        let was_climbing = self.was_climbing(sent, now);
         self.begin_phase(Phase::Paced);
         (self.before_cut, self.accepted_since_cut) = (Some(before), false);
         self.background.learn(was_climbing);
@@ -110,12 +112,17 @@ impl Controller {
         }
     }
 
-    /// Whether the extra can have met a real limit. To do so it must use up much of what the service saved in the last
-    /// pause, give or take an entry at each end.
-    fn was_climbing(&self, sent: Sent) -> bool {
-        sent.extra > 0.0
-            && self.extra.earned() > 0.0
-            && self.overshoot.extra() + self.entry_cost * 2.0 > self.rate * PAUSE_SECONDS / 2.0
+    /// Whether the extra can have met a real limit, which is seldom far below the safe rate.
+    fn was_climbing(&self, sent: Sent, now: Instant) -> bool {
+        let has_fallen = self.measure(now) < self.rate * AGREEMENT;
+        sent.extra > 0.0 && self.extra.earned() > 0.0 && (!has_fallen || self.climb_explains_a_fall())
+    }
+
+    /// It must have used up much of what the service saved in the last pause, give or take an entry at each end, and
+    /// throttles must be rare. Otherwise chance would lower a slow rate again and again.
+    fn climb_explains_a_fall(&self) -> bool {
+        self.overshoot.extra() + self.entry_cost * 2.0 > self.rate * PAUSE_SECONDS / 2.0
+            && self.overload.throttled_share() <= CLIMB_SHARE
     }
 
     /// A late reply completes the measurement of the last cut, but cannot raise it.
