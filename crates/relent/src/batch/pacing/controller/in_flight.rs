@@ -64,11 +64,14 @@ impl InFlight {
         }
     }
 
-    pub(super) fn record_round_trip(&mut self, time: Duration) {
+    /// Not every reply's time is a `round_trip`, but each shows that requests no longer hang.
+    pub(super) fn record_reply(&mut self, number: u64, round_trip: Option<Duration>) {
+        self.remove(number);
+        self.lapses = 0;
+        let Some(time) = round_trip else { return };
         self.fastest = Some(self.fastest.map_or(time, |fastest| fastest.min(time)));
         // TCP's smoothing.
         self.usual = Some(self.usual.map_or(time, |usual| (usual * 7 + time.min(usual * 4 + QUEUEING)) / 8));
-        self.lapses = 0;
     }
 
     pub(super) fn next_overdue(&self) -> Option<Instant> {

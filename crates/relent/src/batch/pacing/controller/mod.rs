@@ -259,7 +259,10 @@ impl Controller {
     }
 
     pub(super) fn send(&mut self, cost: f64, entries: f64, now: Instant) -> Sent {
-        self.advance(now);
+        // Usually `allowance` has just advanced it.
+        if now > self.updated {
+            self.advance(now);
+        }
         let is_recheck = now < self.paused_until && self.rechecks.record_sent(cost, self.scale(), now);
         let extra = match self.phase {
             _ if is_recheck => 0.0,
@@ -297,10 +300,7 @@ impl Controller {
 
     pub(super) fn record_reply(&mut self, sent: Sent, reply: Tally, now: Instant) {
         self.advance(now);
-        self.in_flight.remove(sent.number);
-        if !sent.was_resent {
-            self.in_flight.record_round_trip(now - sent.at);
-        }
+        self.in_flight.record_reply(sent.number, (!sent.was_resent).then(|| now - sent.at));
         if reply.entries == 0.0 || self.is_stray_throttle(reply) {
             return;
         }

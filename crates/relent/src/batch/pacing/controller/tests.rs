@@ -180,6 +180,21 @@ fn a_hung_request_holds_up_the_next_only_until_it_is_overdue() {
 }
 
 #[test]
+fn a_reply_ends_the_long_patience_of_a_hang_even_if_its_call_was_resent() {
+    let mut now = Instant::now();
+    let mut controller = Controller::starting(25.0, now);
+    let mut hang = |controller: &mut Controller| {
+        let sent = controller.send(25.0, 25.0, now);
+        now = controller.in_flight.next_overdue().unwrap();
+        controller.advance(now);
+        (sent, now - sent.at)
+    };
+    let [(_, first), (sent, second)] = [(); 2].map(|()| hang(&mut controller));
+    controller.record_reply(Sent { was_resent: true, ..sent }, reply(25.0, 0.0), sent.at + second);
+    assert_eq!([second, hang(&mut controller).1], [first * 2, first]);
+}
+
+#[test]
 fn a_reply_from_before_a_fresh_start_calls_for_no_cut() {
     let now = Instant::now();
     let mut controller = Controller::starting(25.0, now);
