@@ -93,7 +93,9 @@ impl<T: WriteEntry> BatchApi for BatchWrite<T> {
 
     async fn send(&self, entries: &[T], attempt: &Attempt) -> BatchResult<()> {
         let mut by_table: HashMap<String, Vec<WriteRequest>> = HashMap::new();
-        for run in entries.chunk_by(|a, b| self.parts(a).0 == self.parts(b).0) {
+        // A writer's own table has one address, which is quicker to compare.
+        let is_same_table = |a: &str, b: &str| std::ptr::eq(a, b) || a == b;
+        for run in entries.chunk_by(|a, b| is_same_table(self.parts(a).0, self.parts(b).0)) {
             let requests = by_table.entry(self.parts(&run[0]).0.to_owned()).or_default();
             requests.extend(run.iter().map(|entry| self.parts(entry).1.clone()));
         }

@@ -131,11 +131,16 @@ impl Ledger {
 
     #[inline]
     fn mark_safe(&mut self, index: usize) {
-        if let Some(safe) = self.safe.get_mut(index - self.report.checkpoint) {
-            *safe = true;
+        // The entry at the checkpoint is never safe yet, so only that one can move it.
+        if index > self.report.checkpoint {
+            self.safe.get_mut(index - self.report.checkpoint).into_iter().for_each(|safe| *safe = true);
+            return;
         }
-        while self.safe.pop_front_if(|safe| *safe).is_some() {
+        while self.safe.pop_front().is_some() {
             self.report.checkpoint += 1;
+            if self.safe.front() != Some(&true) {
+                break;
+            }
         }
         while let Some((_, tag)) = self.tags.pop_front_if(|(index, _)| *index < self.report.checkpoint) {
             self.report.checkpoint_tag = Some(tag);

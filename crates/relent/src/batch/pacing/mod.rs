@@ -89,13 +89,16 @@ impl Pacer {
         if !heavy_keys.record(partition, cost, limits.partition_rate) {
             return;
         }
-        let mut key = Controller::for_heavy_key(limits, now);
         // Until now no key had a pacer, so a rate this high may be this key's limit, with nothing left of its burst.
-        if keys.hot().is_empty() && controller.is_near_or_above(limits.partition_rate) {
+        let held_up_table = keys.hot().is_empty() && controller.is_near_or_above(limits.partition_rate);
+        if held_up_table {
             controller.replace(Controller::new(limits, now));
-            key = Controller::at_rate(limits, limits.partition_rate, now);
         }
-        keys.add(partition, name, || Self::new(key), now);
+        let pacer = || match held_up_table {
+            true => Self::new(Controller::at_rate(limits, limits.partition_rate, now)),
+            false => Self::new(Controller::for_heavy_key(limits, now)),
+        };
+        keys.add(partition, name, pacer, now);
     }
 
     /// Takes in one entry of a reply with throttles. A key that is throttled far more than the others gets a pacer.

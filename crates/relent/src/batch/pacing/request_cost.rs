@@ -124,7 +124,7 @@ impl RequestCost {
                 Some(key) if self.is_limited_by_key(position) => (key, Some(home)),
                 _ => (home, key),
             };
-            let accepted = Tally::of_entry(cost);
+            let accepted = Tally { entries: 1.0, cost, ..Tally::default() };
             let entry = match fate {
                 Fate::Accepted => accepted,
                 Fate::TurnedAway => Tally { throttled: 1.0, throttled_cost: cost, ..accepted },
@@ -159,7 +159,8 @@ impl RequestCost {
     fn add_to_share(&mut self, cost: f64, (queue, pacer): (usize, &Pacer)) -> usize {
         let share = self.shares.iter().rposition(|share| share.queue == queue);
         let share = share.unwrap_or_else(|| self.open_share(queue, pacer));
-        self.shares[share].tally.add(Tally::of_entry(cost));
+        let tally = &mut self.shares[share].tally;
+        (tally.entries, tally.cost) = (tally.entries + 1.0, tally.cost + cost);
         share
     }
 

@@ -268,16 +268,20 @@ impl Queues {
 
     /// The queue of one of the target's shards, or of the whole target if `shard` is empty.
     fn home_queue(&mut self, target: &str, shard: &str, now: Instant) -> usize {
-        let (numbers, name, kind): (_, _, fn(String) -> QueueKind) = match shard.is_empty() {
-            true => (&mut self.targets, target, QueueKind::Target),
-            false => (&mut self.shards, shard, QueueKind::Shard),
+        let known = if shard.is_empty() { self.targets.get(target) } else { self.shards.get(shard) };
+        if let Some(number) = known {
+            return *number;
+        }
+        let number = self.queues.len();
+        let kind = if shard.is_empty() {
+            self.targets.insert(target.to_owned(), number);
+            QueueKind::Target(target.to_owned())
+        } else {
+            self.shards.insert(shard.to_owned(), number);
+            QueueKind::Shard(shard.to_owned())
         };
-        numbers.get(name).copied().unwrap_or_else(|| {
-            numbers.insert(name.to_owned(), self.queues.len());
-            let pacer = self.pacers.get(target, shard, &self.limits, now);
-            self.queues.push(CapacityQueue::new(kind(name.to_owned()), pacer));
-            self.queues.len() - 1
-        })
+        self.queues.push(CapacityQueue::new(kind, self.pacers.get(target, shard, &self.limits, now)));
+        number
     }
 
     #[inline]

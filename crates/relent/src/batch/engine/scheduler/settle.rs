@@ -119,8 +119,9 @@ impl Scheduler {
         self.calls.bytes_in_flight -= request.bytes;
         if record.transmissions > 1 {
             request.cost.record_resend();
-            let resent = request.cost.total() * f64::from(record.transmissions - 1);
-            self.settings.ceiling.iter().for_each(|ceiling| ceiling.charge(resent, self.backlog.now));
+            if let Some(ceiling) = &self.settings.ceiling {
+                ceiling.charge(request.cost.total() * f64::from(record.transmissions - 1), self.backlog.now);
+            }
         }
         let (report, count) = (&mut self.backlog.ledger.report, request.ids.len() as u64);
         report.requests += u64::from(record.transmissions);

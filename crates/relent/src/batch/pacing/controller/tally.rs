@@ -12,10 +12,6 @@ pub(in crate::batch::pacing) struct Tally {
 }
 
 impl Tally {
-    pub(in crate::batch::pacing) fn of_entry(cost: f64) -> Self {
-        Self { entries: 1.0, cost, ..Self::default() }
-    }
-
     pub(in crate::batch::pacing) fn accepted_cost(self) -> f64 {
         self.cost - self.throttled_cost
     }
