@@ -16,7 +16,7 @@ const KINDS: [&str; 8] =
 
 #[derive(Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 1_300_000)]
+    #[arg(long, default_value_t = 1_400_000)]
     first_seed: u64,
     #[arg(long, default_value_t = 1_000)]
     runs: u64,
@@ -51,8 +51,11 @@ pub fn measure(options: &Options) -> Vec<Run> {
     in_parallel(options.first_seed..options.first_seed + options.runs, |seed| {
         let conditions = Conditions::generate(seed);
         let description = conditions.to_string();
+        if !description.contains(&options.filter) {
+            return None;
+        }
         let units = conditions.partition_keys().len() as f64 * conditions.units();
-        if !description.contains(&options.filter) || units > options.max_units {
+        if units > options.max_units {
             return None;
         }
         let case = Case::new(seed);
