@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use relent::{Jitter, Policy};
-use relent_testkit::{Limiter, Request};
+use relent_testkit::{Fault, Faults, Limiter};
 use tokio::time::sleep;
 
 use super::pacing::{WRITE, assert_within, bucket, pair, pairs, table};
@@ -29,29 +29,34 @@ async fn the_attempts_of_a_lone_entry_outlast_a_closure_of_a_minute() {
     assert_eq!(service.wire().requests(WRITE).last().unwrap().applied().len(), 1);
 }
 
-/// When a lone entry is sent, if the service is closed for 30 s and another call comes just after that.
-async fn attempts_beside_a_later_call(jitter: Jitter) -> Vec<Duration> {
-    let (service, _, writer) = table(Limiter::new().closed(secs(0), secs(30), None));
-    service.wire().keep_data(true);
+/// A lone entry's last wait, if another call finds the service open a second into it. The backoff is 5 s by then.
+async fn last_wait_beside_another_call(jitter: Jitter) -> Duration {
+    let (service, _, writer) = table(Limiter::new());
+    service.wire().inject(WRITE, Faults::always(Fault::Throttle));
     let writer = writer.policy(Policy::builder().jitter(jitter).seed(1).build().unwrap());
-    let later = async {
-        sleep(secs(31)).await;
-        writer.write_all(pairs(0..2)).await
+    let other = async {
+        // The SDK's jitter is not seeded, so the time of the tenth attempt varies.
+        while service.wire().requests(WRITE).len() < 10 {
+            sleep(ms(10)).await;
+        }
+        sleep(secs(1)).await;
+        service.wire().inject(WRITE, Faults::none());
+        writer.write_all(pairs(0..1)).await
     };
-    tokio::try_join!(writer.write_all([pair("lone", 0)]), later).unwrap();
-    let is_lone = |request: &&Request| request.body().to_string().contains("lone");
-    service.wire().requests(WRITE).iter().filter(is_lone).map(Request::sent_at).collect()
+    let (lone, _) = tokio::try_join!(writer.write_all([pair("lone", 0)]), other).unwrap();
+    let requests = service.wire().requests(WRITE);
+    assert_eq!((lone.attempts(), requests.len(), requests[11].applied().len()), (11, 12, 1));
+    requests[11].sent_at() - requests[9].sent_at()
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_entry_stops_waiting_once_another_call_finds_the_service_open() {
-    let times = attempts_beside_a_later_call(Jitter::Full).await;
-    assert!(times.len() <= 14 && (secs(31)..secs(32)).contains(times.last().unwrap()), "{times:?}");
+    let wait = last_wait_beside_another_call(Jitter::Full).await;
+    assert!((secs(1)..secs(2)).contains(&wait), "{wait:?}");
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_still_waits_as_long_as_its_policy_demands() {
-    let times = attempts_beside_a_later_call(Jitter::None).await;
-    let [.., before, last] = times[..] else { panic!("{times:?}") };
-    assert!(last - before >= secs(5), "{times:?}");
+async fn an_entry_waits_on_if_its_policy_has_no_jitter() {
+    let wait = last_wait_beside_another_call(Jitter::None).await;
+    assert!(wait >= secs(5), "{wait:?}");
 }
