@@ -135,8 +135,10 @@ impl Backlog {
                 self.ready_awaiting_look_up += awaits_look_up;
                 self.queues.push(id, entry);
             }
-            State::BackingOff(until) => self.queues.back_off(id, until),
-            State::AwaitingOpening(until) => self.queues.back_off(id, until.min(self.now + OPENING_CHECK)),
+            State::BackingOff { until, ends_on_opening } => {
+                let next_check = if ends_on_opening { until.min(self.now + OPENING_CHECK) } else { until };
+                self.queues.back_off(id, next_check);
+            }
             _ => {}
         }
     }
@@ -155,7 +157,7 @@ impl Backlog {
     pub(super) fn end_backoffs(&mut self) {
         while let Some(id) = self.queues.pop_backed_off(self.now) {
             let Some(&Entry { state, route, .. }) = self.entries.get(id) else { continue };
-            let keeps_waiting = matches!(state, State::AwaitingOpening(until) if self.now < until)
+            let keeps_waiting = matches!(state, State::BackingOff { until, .. } if self.now < until)
                 && self.queues.is_closed(route);
             self.set_state(id, if keeps_waiting { state } else { State::Ready });
         }

@@ -25,9 +25,11 @@ pub(super) enum State {
     Waiting,
     /// It is in its queue, and goes when pacing allows.
     Ready,
-    BackingOff(Instant),
-    /// It backs off while the service is closed, and goes sooner if that opens.
-    AwaitingOpening(Instant),
+    BackingOff {
+        until: Instant,
+        /// The service is closed, and the entry goes sooner if that opens.
+        ends_on_opening: bool,
+    },
     /// It is in a group that must go as one request.
     Grouped,
     InFlight,

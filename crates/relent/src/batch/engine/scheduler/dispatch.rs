@@ -90,9 +90,7 @@ impl Scheduler {
         let mut joining = Vec::new();
         for id in self.backlog.entries.ids() {
             joining.push(match self.backlog.entries[id].state {
-                state @ (State::BackingOff(_) | State::AwaitingOpening(_) | State::Held(_)) => {
-                    (id, OnTurn::Enter(state))
-                }
+                state @ (State::BackingOff { .. } | State::Held(_)) => (id, OnTurn::Enter(state)),
                 _ => (id, OnTurn::Send),
             });
             self.backlog.set_state(id, State::Waiting);

@@ -88,8 +88,8 @@ impl Scheduler {
             Ok(next) => {
                 entry.last_delay = next.delay;
                 // Sleeping through a short opening would cost it many more attempts.
-                let may_end_early = is_closed && decider.shortest_wait(failing) <= OPENING_CHECK;
-                Ok(if may_end_early { State::AwaitingOpening(next.at) } else { State::BackingOff(next.at) })
+                let ends_on_opening = is_closed && decider.shortest_wait(failing) <= OPENING_CHECK;
+                Ok(State::BackingOff { until: next.at, ends_on_opening })
             }
             Err(cause @ (Cause::SdkGaveUp | Cause::SdkQuotaEmpty)) if self.outages.are_waited_out() => {
                 Ok(State::Held(cause))
@@ -121,7 +121,7 @@ impl Scheduler {
         for id in ids {
             match self.decide(id, &mut round) {
                 Err(cause) => self.backlog.fail(id, cause),
-                Ok(State::BackingOff(until) | State::AwaitingOpening(until)) if stays_together => {
+                Ok(State::BackingOff { until, .. }) if stays_together => {
                     group.push(id);
                     group_waits_until = group_waits_until.max(until);
                 }

@@ -57,9 +57,7 @@ impl Scheduler {
         for id in ids {
             // A failure takes the later entries of its key with it.
             let state = self.backlog.entries.get(id).map(|entry| entry.state);
-            if let Some(State::Ready | State::BackingOff(_) | State::AwaitingOpening(_) | State::Held(_)) =
-                state
-            {
+            if let Some(State::Ready | State::BackingOff { .. } | State::Held(_)) = state {
                 let last_error = &mut self.backlog.entries[id].last_error;
                 *last_error = last_error.take().or(error.clone());
                 self.backlog.fail(id, cause);

@@ -134,16 +134,14 @@ impl Run {
     }
 
     fn is_backing_off(&self, index: usize) -> bool {
-        matches!(self.fate(index), Ok(State::BackingOff(_)))
+        matches!(self.fate(index), Ok(State::BackingOff { .. }))
     }
 
     /// The first entry's next backoff in milliseconds, with the jitter at its middle.
     fn backoff(&mut self, reason: RetryReason) -> u128 {
         let mut round: RetryRound = self.scheduler.new_round(None);
         (round.draw, round.reason) = (0.5, reason);
-        let Ok(State::BackingOff(until) | State::AwaitingOpening(until)) =
-            self.scheduler.decide(id(0), &mut round)
-        else {
+        let Ok(State::BackingOff { until, .. }) = self.scheduler.decide(id(0), &mut round) else {
             panic!("no retry")
         };
         (until - self.now).as_millis()
