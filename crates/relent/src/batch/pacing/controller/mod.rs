@@ -3,6 +3,7 @@
 //! It sends at a *safe rate*, just under the capacity that its `meter` has measured. On top of that it keeps some
 //! `extra` in flight, which finds any capacity that has come free. Each [`Phase`] says what a throttle means in it.
 
+mod allowance;
 mod background;
 mod extra;
 mod in_flight;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub(in crate::batch) use self::allowance::Allowance;
 use self::background::Background;
 use self::extra::{Extra, Scale};
 use self::in_flight::InFlight;
@@ -33,30 +35,19 @@ use self::slide::Slide;
 use self::spread::Spread;
 pub(super) use self::tally::Tally;
 use crate::batch::api::Limits;
-use crate::retry::deadline::later;
 
 /// After this long without a request, what was learned is too old to trust.
 const IDLE: Duration = Duration::from_secs(60);
-/// Entries wait for this many seconds' worth, so that requests are not tiny.
-const BATCH_SECONDS: f64 = 0.015;
-/// A run of one request may overdraw the rate by this many seconds' worth, rather than be split.
-const BURST_SECONDS: f64 = 0.11;
 /// Unused rate is saved for this many seconds: less than any service saves it for.
 const SAVED_SECONDS: f64 = 0.5;
 /// An idle key's partition has a second's worth saved. This much of it is counted on.
 const IDLE_KEY_SECONDS: f64 = 0.9;
 /// However slow the service seems, no one entry holds up the next for longer: a cost or a rate may be wrong.
 const MAX_WAIT_SECONDS: f64 = 5.0;
-/// The safe rate may have this many round trips' worth in flight, so that it stops when replies do.
-const WINDOW_ROUND_TRIPS: f64 = 1.6;
-/// A round trip counts as at least this many seconds there, which allows for a busy sender's own delays.
-const MIN_WINDOW_SECONDS: f64 = 0.02;
 /// A request of this many entries is not throttled whole by a limit on entries that has just shown no strain.
 const LARGE_REQUEST: f64 = 16.0;
 /// The entries in flight when nothing shows that the service has room for more.
 const FEW_ENTRIES: f64 = 3.0;
-/// With this much throttled at any rate, so few say too little.
-const NOISY_SHARE: f64 = 0.1;
 /// Above this, a round trip outlasts the pause after a cut, and each one that is lost shows in a run's time.
 const LONG_ROUND_TRIP_SECONDS: f64 = 0.15;
 
@@ -104,25 +95,6 @@ pub(super) struct Controller {
 struct BeforeCut {
     rate: f64,
     earned: f64,
-}
-
-/// What may be sent at one moment.
-#[derive(Debug, Clone, Copy)]
-pub(in crate::batch) struct Allowance {
-    /// The cost that a request may take. Its last entry may overdraw it.
-    pub(in crate::batch) cost: f64,
-    /// The cost that a run of one request may take, if that is more.
-    pub(in crate::batch) burst: f64,
-    /// When there is enough to be worth a request.
-    pub(in crate::batch) due: Instant,
-    /// The request should be one entry that has attempts to spare.
-    pub(in crate::batch) is_probe: bool,
-}
-
-impl Allowance {
-    pub(super) fn none_until(due: Instant) -> Self {
-        Self { cost: 0.0, burst: 0.0, due, is_probe: false }
-    }
 }
 
 /// How things stood when a request left.
@@ -211,11 +183,6 @@ impl Controller {
         matches!(self.phase, Phase::Closed { .. })
     }
 
-    /// Whether what has been sent has about used up the safe rate.
-    pub(super) fn is_limiting(&self) -> bool {
-        self.tokens < self.rate * BATCH_SECONDS * 2.0
-    }
-
     pub(super) fn has_requests_in_flight(&self) -> bool {
         !self.in_flight.is_empty()
     }
@@ -226,36 +193,6 @@ impl Controller {
 
     pub(super) fn is_idle(&self, now: Instant) -> bool {
         now.saturating_duration_since(self.last_sent) > IDLE
-    }
-
-    /// What may be sent of the cost that is `waiting`.
-    pub(super) fn allowance(&mut self, waiting: f64, now: Instant) -> Allowance {
-        self.advance(now);
-        let burst = self.rate().map_or(f64::INFINITY, |rate| rate * BURST_SECONDS);
-        if now < self.paused_until {
-            return match self.rechecks.unsent() {
-                Some(cost) => Allowance { cost, burst, due: now, is_probe: false },
-                None => Allowance::none_until(self.paused_until),
-            };
-        }
-        if self.is_closed() {
-            return Allowance { cost: f64::MIN_POSITIVE, burst: 0.0, due: now, is_probe: true };
-        }
-        let next_overdue = self.in_flight.next_overdue();
-        let room = self.window() - self.in_flight.cost;
-        if let Some(due) = next_overdue.filter(|_| room <= 0.0) {
-            return Allowance::none_until(due);
-        }
-        let cost = self.tokens + self.sendable_extra(now);
-        let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned().min(self.spread.size()) / 2.0;
-        let missing = waiting.min(worth_sending).min(room) - cost;
-        let mut due = now;
-        if missing > 1e-6 {
-            let per_second = self.rate + self.spread.growth_below(self.unused_extra(), now);
-            let wait = Duration::try_from_secs_f64(missing / per_second).unwrap_or(Duration::MAX);
-            due = next_overdue.into_iter().fold(later(now, wait.max(Duration::from_micros(1))), Instant::min);
-        }
-        Allowance { cost: cost.min(room), burst, due, is_probe: false }
     }
 
     pub(super) fn send(&mut self, cost: f64, entries: f64, now: Instant) -> Sent {
@@ -384,34 +321,6 @@ impl Controller {
         if self.rate > 0.0 && self.entry_cost > 0.0 {
             self.extra.accrue(seconds, self.scale());
         }
-    }
-
-    /// The most cost in flight. Without it, a moment in which requests hang would take up every call of the run.
-    fn window(&self) -> f64 {
-        let Some(round_trip) = self.in_flight.usual_round_trip() else { return f64::INFINITY };
-        // Over a long round trip, the wait for their reply would cost more than the service saves up.
-        if self.may_be_full() && round_trip.as_secs_f64() <= LONG_ROUND_TRIP_SECONDS {
-            return self.entry_cost * FEW_ENTRIES;
-        }
-        let paced = self.rate * round_trip.as_secs_f64().max(MIN_WINDOW_SECONDS) * WINDOW_ROUND_TRIPS;
-        paced + self.extra.allowed() + self.extra.start_window().max(self.entry_cost * 2.0)
-    }
-
-    /// Whether it has throttled, and has yet to show that it takes more. A few entries find that out as well as many.
-    fn may_be_full(&self) -> bool {
-        self.background.share() < NOISY_SHARE
-            && match self.phase {
-                Phase::Starting => self.last_reply.is_all_throttled(),
-                _ => self.before_cut.is_some() && !self.accepted_since_cut,
-            }
-    }
-
-    fn unused_extra(&self) -> f64 {
-        (self.extra.allowed() - self.in_flight.extra).max(0.0)
-    }
-
-    fn sendable_extra(&self, now: Instant) -> f64 {
-        self.unused_extra().min(self.spread.level(now).max(0.0))
     }
 
     /// Whether this is a throttle of the call, out of the blue. Only a second one in a row is taken for a limit.

@@ -1,0 +1,111 @@
+//! Services that throttle everything for a while.
+
+use super::*;
+
+/// `open`, but closed for the first `closed` seconds of every `period`.
+fn closing(closed: f64, period: f64, mut open: impl FnMut(f64, f64) -> f64) -> impl FnMut(f64, f64) -> f64 {
+    move |time, entries| if time % period < closed { 0.0 } else { open(time, entries) }
+}
+
+#[test]
+fn a_closure_is_probed_with_single_entries_and_the_rate_survives_it() {
+    let mut sender = Sender::new();
+    sender.run(10, bucket(1000.0));
+    sender.run(1, |_, _| 0.0);
+    assert!(sender.controller.is_closed());
+
+    let before = sender.sent;
+    sender.run(20, |_, entries| {
+        assert_eq!(entries, 1.0);
+        0.0
+    });
+    assert!(sender.sent - before < 60.0, "{}", sender.sent - before);
+
+    let (rate, _) = sender.run(5, bucket(1000.0));
+    assert!(rate > 700.0 && !sender.controller.is_closed(), "{rate}");
+}
+
+#[test]
+fn after_a_cut_only_a_few_entries_go_until_one_is_accepted() {
+    let mut sender = Sender::new();
+    sender.run(10, bucket(1000.0));
+    let Sender { mut controller, mut now, .. } = sender;
+    let mut exchange = |throttled: f64| {
+        now += Duration::from_millis(500);
+        let allowed = controller.allowance(1e9, now).cost;
+        let sent = controller.send(3.0, 3.0, now);
+        controller.record_reply(sent, reply(3.0, throttled), now + ROUND_TRIP);
+        allowed
+    };
+    let [_, before, after_cut, after_acceptance] = [0.0, 3.0, 0.0, 0.0].map(&mut exchange);
+    assert!(before > 20.0 && after_acceptance > 20.0, "{before} {after_acceptance}");
+    assert_eq!(after_cut, FEW_ENTRIES);
+}
+
+#[test]
+fn a_start_that_is_throttled_whole_is_confirmed_with_a_few_entries() {
+    let (mut sender, mut sizes) = (Sender::new(), Vec::new());
+    sender.run(1, |_, entries| {
+        sizes.push(entries);
+        if sizes.len() == 1 { entries } else { 0.0 }
+    });
+    assert!(sizes[1] >= 25.0 && sizes[2] == FEW_ENTRIES, "{sizes:?}");
+}
+
+#[test]
+fn a_first_request_that_is_throttled_whole_sets_no_rate() {
+    let mut sender = Sender::new();
+    sender.run(1, |time, entries| if time == 0.0 { 0.0 } else { entries });
+    assert_eq!(sender.controller.phase, Phase::Starting);
+}
+
+#[test]
+fn after_a_closure_at_the_start_only_a_few_entries_go() {
+    let mut sender = Sender::new();
+    let mut sizes = Vec::new();
+    sender.run(1, |time, entries| {
+        sizes.push(entries);
+        if time == 0.0 { 0.0 } else { entries }
+    });
+    assert_eq!(sizes[..3], [25.0, 1.0, 3.0]);
+}
+
+#[test]
+fn repeated_closures_do_not_hold_a_slow_start_at_the_least_rate() {
+    for (closed, period) in [(0.5, 2.0), (1.0, 2.4), (1.3, 4.3)] {
+        let mut sender = Sender::new();
+        sender.run(10, bucket(5.0));
+        let mut service = closing(closed, period, bucket(300.0));
+        sender.run(20, &mut service);
+        let (rate, _) = sender.run(20, &mut service);
+        assert!(rate > 200.0, "{closed} s in every {period}: {rate}");
+    }
+}
+
+#[test]
+fn a_service_that_closes_for_part_of_every_second_does_not_wear_the_rate_away() {
+    for (closed, period) in [(0.3, 1.0), (0.5, 1.25), (0.6, 1.4)] {
+        let (mut sender, mut capacity) = (Sender::new(), bucket(300.0));
+        sender.run(10, &mut capacity);
+        let mut service = closing(closed, period, capacity);
+        sender.run(40, &mut service);
+        let (rate, _) = sender.run(20, &mut service);
+        assert!(rate > 150.0, "{closed} s in every {period}: {rate}");
+    }
+}
+
+#[test]
+fn a_real_fall_in_fixed_windows_is_not_taken_for_a_slide() {
+    let (mut sender, mut window) = (Sender::new(), (0.0, 0.0));
+    for capacity in [2000.0, 200.0] {
+        let mut service = |time: f64, entries: f64| {
+            let used = if window.0 == time.floor() { window.1 } else { 0.0 };
+            let taken = entries.min(capacity - used).max(0.0);
+            window = (time.floor(), used + taken);
+            taken
+        };
+        sender.run(10, &mut service);
+        let (rate, sends) = sender.run(20, &mut service);
+        assert!(rate > capacity * 0.9 && sends < 1.1, "{capacity}: {rate}, {sends}");
+    }
+}
