@@ -128,3 +128,12 @@ fn closures_at_a_long_round_trip_do_not_hold_the_rate_down() {
         assert_eq!(score.failed, 0, "seed {seed}: {score:?}");
     }
 }
+
+/// The service is open for a few round trips at a time, so much of what is sent meets the next closure.
+#[test]
+fn long_closures_at_a_long_round_trip_do_not_use_up_attempts() {
+    for seed in [60_786, 145_187] {
+        let score = Case::new(seed).score(Sender::Relent, 4.0);
+        assert!(score.failed == 0 && score.sends <= 3.5, "seed {seed}: {score:?}");
+    }
+}

@@ -83,8 +83,11 @@ impl Controller {
     /// The most cost in flight. Without it, a moment in which requests hang would take up every call of the run.
     fn window(&self) -> f64 {
         let Some(round_trip) = self.in_flight.usual_round_trip() else { return f64::INFINITY };
-        // Over a long round trip, the wait for their reply would cost more than the service saves up.
-        if self.may_be_full() && round_trip.as_secs_f64() <= LONG_ROUND_TRIP_SECONDS {
+        // Over a long round trip, the wait for their reply costs more than the service saves up. It pays only if another
+        // long closure may have begun, which would cost every entry in flight an attempt.
+        let is_worth_waiting = round_trip.as_secs_f64() <= LONG_ROUND_TRIP_SECONDS
+            || self.has_closed_for_long && self.cut_may_have_been_a_closure();
+        if self.may_be_full() && is_worth_waiting {
             return self.entry_cost * FEW_ENTRIES;
         }
         let paced = self.rate * round_trip.as_secs_f64().max(MIN_WINDOW_SECONDS) * WINDOW_ROUND_TRIPS;

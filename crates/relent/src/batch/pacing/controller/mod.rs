@@ -75,6 +75,9 @@ pub(super) struct Controller {
     cuts: u64,
     before_cut: Option<BeforeCut>,
     accepted_since_cut: bool,
+    /// The number of the latest request that had something accepted, other than a probe that ended a closure.
+    last_accepted: u64,
+    has_closed_for_long: bool,
     last_reply: Tally,
     /// The usual cost of one entry.
     entry_cost: f64,
@@ -93,6 +96,8 @@ pub(super) struct Controller {
 /// What the latest cut took away.
 #[derive(Clone, Copy)]
 struct BeforeCut {
+    /// The number of the request whose reply caused it.
+    request: u64,
     rate: f64,
     earned: f64,
 }
@@ -145,6 +150,8 @@ impl Controller {
             cuts: 0,
             before_cut: None,
             accepted_since_cut: false,
+            last_accepted: 0,
+            has_closed_for_long: false,
             last_reply: Tally::default(),
             entry_cost: 0.0,
             last_sent: now,
@@ -242,16 +249,19 @@ impl Controller {
             return;
         }
         let is_news = sent.cuts == self.cuts;
-        self.accepted_since_cut |= is_news && !reply.is_all_throttled();
+        if !reply.is_all_throttled() {
+            self.accepted_since_cut |= is_news;
+            if is_news && let Phase::Closed { since } = self.phase {
+                self.meter.record(reply.accepted_cost(), false, self.scale(), now);
+                return self.reopen(now - since, now);
+            }
+            self.last_accepted = self.last_accepted.max(sent.number);
+        }
         if is_news && sent.is_recheck {
             return self.settle_recheck(reply, now);
         }
-        if let Phase::Closed { since } = self.phase {
-            self.meter.record(reply.accepted_cost(), false, self.scale(), now);
-            if is_news && !reply.is_all_throttled() {
-                self.reopen(now - since, now);
-            }
-            return;
+        if self.is_closed() {
+            return self.meter.record(reply.accepted_cost(), false, self.scale(), now);
         }
         let is_congested = match is_news {
             true => self.background.record(reply, self.phase == Phase::Starting, self.rate / self.entry_cost),

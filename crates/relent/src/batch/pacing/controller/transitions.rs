@@ -45,7 +45,7 @@ impl Controller {
     }
 
     pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
-        let before = BeforeCut { rate: self.rate, earned: self.extra.earned() };
+        let before = BeforeCut { request: sent.number, rate: self.rate, earned: self.extra.earned() };
         let was_climbing = self.was_climbing(sent, now);
         self.begin_phase(Phase::Paced);
         (self.before_cut, self.accepted_since_cut) = (Some(before), false);
@@ -114,8 +114,8 @@ impl Controller {
 
     /// Whether the extra can have met a real limit, which is seldom far below the safe rate.
     fn was_climbing(&self, sent: Sent, now: Instant) -> bool {
-        let has_fallen = self.measure(now) < self.rate * AGREEMENT;
-        sent.extra > 0.0 && self.extra.earned() > 0.0 && (!has_fallen || self.climb_explains_a_fall())
+        let has_fallen = || self.measure(now) < self.rate * AGREEMENT;
+        sent.extra > 0.0 && self.extra.earned() > 0.0 && (self.climb_explains_a_fall() || !has_fallen())
     }
 
     /// It must have used up much of what the service saved in the last pause, give or take an entry at each end, and
@@ -165,13 +165,15 @@ impl Controller {
 
     pub(super) fn reopen(&mut self, closed_for: Duration, now: Instant) {
         (self.tokens, self.paused_until) = (0.0, now);
+        // The probe that found it open took a round trip.
+        let is_long = closed_for.as_secs_f64() - self.scale().round_trip > LONG_CLOSURE_SECONDS;
+        self.has_closed_for_long |= is_long;
         if self.rate == 0.0 {
             // The start window has just proved too large.
             self.extra.limit(self.entry_cost * FEW_ENTRIES);
-            self.phase = Phase::Starting;
-            return;
+            return self.begin_phase(Phase::Starting);
         }
-        self.phase = Phase::Paced;
+        self.begin_phase(Phase::Paced);
         // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
         self.extra.forgive_debt();
         if self.rate * closed_for.as_secs_f64() >= self.entry_cost * MISSED_ENTRIES
@@ -181,13 +183,19 @@ impl Controller {
             (self.rate, self.tokens) = (rate, rate * closed_for.as_secs_f64().min(1.0));
             self.extra.resume(self.entry_cost * FEW_ENTRIES);
         }
-        // The last cut was the start of the closure, and says nothing about the rate. Over a long round trip, the climb
-        // back from it could last until the next closure.
-        if closed_for.as_secs_f64() > LONG_CLOSURE_SECONDS
-            && self.scale().round_trip > LONG_ROUND_TRIP_SECONDS
-        {
-            self.take_back_cut();
+        if is_long && self.scale().round_trip > LONG_ROUND_TRIP_SECONDS {
+            // What the closure throttled has been staked again as extra, which would grow with each closure.
+            self.extra.limit(self.entry_cost * FEW_ENTRIES);
+            // Such a cut says nothing about the rate, and the climb back from it could last until the next closure.
+            if self.cut_may_have_been_a_closure() {
+                self.take_back_cut();
+            }
         }
+    }
+
+    /// A service at its limit goes on accepting part of what is sent, and a closed one accepts nothing.
+    pub(super) fn cut_may_have_been_a_closure(&self) -> bool {
+        self.before_cut.is_some_and(|before| self.last_accepted < before.request)
     }
 
     /// The rate at which to send, so that what is accepted is just under the capacity. Only half of the background is

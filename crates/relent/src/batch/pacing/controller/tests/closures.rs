@@ -109,3 +109,75 @@ fn a_real_fall_in_fixed_windows_is_not_taken_for_a_slide() {
         assert!(rate > capacity * 0.9 && sends < 1.1, "{capacity}: {rate}, {sends}");
     }
 }
+
+const LONG_ROUND_TRIP: Duration = Duration::from_secs(1);
+
+/// A table that is paced at 1,000 entries a second, a long round trip away.
+struct Distant {
+    controller: Controller,
+    now: Instant,
+}
+
+impl Distant {
+    fn new() -> Self {
+        let now = Instant::now();
+        let mut table = Self { controller: Controller::at_rate(&Limits::new("Test", 25), 1_000.0, now), now };
+        table.exchange(100.0, 0.0);
+        table
+    }
+
+    fn exchange(&mut self, entries: f64, throttled: f64) {
+        self.now += Duration::from_millis(500);
+        let sent = self.controller.send(entries, entries, self.now);
+        self.now += LONG_ROUND_TRIP;
+        self.controller.record_reply(sent, reply(entries, throttled), self.now);
+    }
+
+    /// Cuts the rate, with a reply of which this much is throttled.
+    fn cut(&mut self, throttled: f64) {
+        self.exchange(10.0, 0.0);
+        self.exchange(10.0, throttled);
+        assert!(self.controller.rate < 500.0, "{}", self.controller.rate);
+    }
+
+    fn close_for_long(&mut self) {
+        (0..4).for_each(|_| self.exchange(1.0, 1.0));
+        assert!(self.controller.is_closed());
+        self.exchange(1.0, 0.0);
+        assert_eq!(self.controller.phase, Phase::Paced);
+    }
+}
+
+#[test]
+fn a_long_closure_takes_back_the_cut_that_began_it_but_not_one_that_met_a_limit() {
+    for (throttled, is_taken_back) in [(10.0, true), (8.0, false)] {
+        let mut table = Distant::new();
+        table.cut(throttled);
+        table.close_for_long();
+        assert_eq!(table.controller.rate == 1_000.0, is_taken_back, "{throttled}");
+    }
+}
+
+#[test]
+fn what_a_long_closure_throttled_does_not_go_out_again_as_extra() {
+    let mut table = Distant::new();
+    table.cut(8.0);
+    table.controller.extra.add(500.0);
+    table.close_for_long();
+    assert_eq!(table.controller.extra.earned(), FEW_ENTRIES);
+}
+
+#[test]
+fn a_distant_service_that_has_closed_for_long_gets_only_a_few_entries_when_it_may_have_again() {
+    for (has_closed, throttled, is_few) in [(true, 10.0, true), (true, 8.0, false), (false, 10.0, false)] {
+        let mut table = Distant::new();
+        if has_closed {
+            table.cut(10.0);
+            table.close_for_long();
+        }
+        table.cut(throttled);
+        table.controller.extra.add(100.0);
+        let allowed = table.controller.allowance(1e9, table.now + LONG_ROUND_TRIP).cost;
+        assert_eq!(allowed <= FEW_ENTRIES, is_few, "{has_closed}, {throttled}: {allowed}");
+    }
+}
