@@ -6,7 +6,7 @@ use relent::{Jitter, Policy};
 use relent_testkit::{Fault, Faults, Limiter};
 use tokio::time::sleep;
 
-use super::pacing::{WRITE, assert_within, bucket, pair, pairs, table};
+use super::limited_table::*;
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]

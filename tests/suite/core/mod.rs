@@ -2,6 +2,7 @@ mod adapters;
 mod breaker;
 mod closures;
 mod jitter;
+mod limited_table;
 mod outages;
 mod pacing;
 mod producer;

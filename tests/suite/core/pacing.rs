@@ -3,49 +3,20 @@
 
 use std::time::Duration;
 
-use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{AttributeValue, WriteRequest};
 use futures_util::future::{join_all, try_join_all};
 use futures_util::{StreamExt, stream};
 use md5::{Digest, Md5};
 use relent::Deadline;
-use relent::batch::Report;
 use relent_dynamodb::{Writer, write_all_with_backoff};
 use relent_kinesis::{Producer, record};
-use relent_testkit::{Capacity, DynamoDb, Fault, Faults, Limiter, Request};
+use relent_testkit::{Capacity, Fault, Faults, Limiter, Request};
 use tokio::time::{Instant, sleep};
 
+use super::limited_table::*;
 use crate::support::*;
 
-pub(super) const WRITE: &str = "BatchWriteItem";
 const PUT: &str = "PutRecords";
-
-pub(super) fn bucket(per_second: f64) -> Capacity {
-    Capacity::bucket(per_second, secs(1))
-}
-
-pub(super) fn table(limiter: Limiter) -> (DynamoDb, Client, Writer) {
-    let (service, client) = dynamodb();
-    service.create_table("table", "pk", Some("sk"));
-    service.wire().keep_data(false);
-    service.wire().limit(WRITE, limiter);
-    let writer = Writer::new(&client, "table").key("pk", Some("sk")).policy(attempts(20));
-    (service, client, writer)
-}
-
-pub(super) fn pair(pk: impl ToString, sk: usize) -> WriteRequest {
-    relent_dynamodb::put([("pk", s(pk)), ("sk", s(sk))])
-}
-
-pub(super) fn pairs(range: std::ops::Range<usize>) -> impl Iterator<Item = WriteRequest> {
-    range.map(|index| pair(index, 0))
-}
-
-#[track_caller]
-pub(super) fn assert_within(report: &Report, seconds: f64, sends: f64) {
-    assert!(report.elapsed().as_secs_f64() <= seconds, "{report}");
-    assert!(report.attempts() as f64 <= report.succeeded() as f64 * sends, "{report}");
-}
 
 #[tokio::test(start_paused = true)]
 async fn fixed_windows_are_nearly_filled() {
@@ -185,6 +156,41 @@ async fn there_is_no_cliff_at_a_round_trip_of_a_second() {
         round_trips_taken.iter().all(|taken| *taken == round_trips_taken[0] && *taken < 15),
         "{round_trips_taken:?}"
     );
+}
+
+/// The entries that are sent in the round trip after the first reply.
+async fn second_round(count: usize, round_trip: Duration, limiter: Limiter) -> usize {
+    let (service, _, writer) = table(limiter);
+    service.wire().set_round_trip(round_trip);
+    let run = tokio::time::timeout(round_trip * 2 - ms(1), writer.write_all(pairs(0..count)));
+    assert!(run.await.is_err());
+    service.wire().requests(WRITE).iter().skip(1).map(Request::entry_count).sum()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_load_on_a_distant_table_skips_the_first_round_trips_of_the_climb() {
+    for (count, round_trip, expected) in [
+        (1_000, 1_000, 25..50),
+        (50_000, 10, 25..50),
+        (50_000, 1_000, 800..1_300),
+        (50_000, 2_000, 800..1_300),
+    ] {
+        let sent = second_round(count, ms(round_trip), Limiter::new()).await;
+        assert!(expected.contains(&sent), "{count} at {round_trip} ms: {sent}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_large_load_is_not_staked_on_a_table_that_has_throttled() {
+    let sent = second_round(50_000, secs(1), Limiter::new().total(bucket(23.0))).await;
+    assert!(sent < 50, "{sent}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_distant_table_that_is_slow_after_all_is_sent_little_in_vain() {
+    let (service, _, writer) = table(Limiter::new().total(bucket(30.0)));
+    service.wire().set_round_trip(secs(1));
+    assert_within(&writer.write_all(pairs(0..10_000)).await.unwrap(), 333.0 * 1.05, 1.08);
 }
 
 #[tokio::test(start_paused = true)]

@@ -37,16 +37,26 @@ struct State {
     answered_at: Option<Instant>,
 }
 
+/// The cost that a run has to send.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    /// Of its next request.
+    pub(super) request: f64,
+    /// Of all that it is known to have left.
+    pub(super) load: f64,
+}
+
 impl Pacer {
     fn new(controller: Controller) -> Self {
         let (turns, keys, heavy_keys) = Default::default();
         Self(Arc::new(Mutex::new(State { controller, turns, keys, heavy_keys, answered_at: None })))
     }
 
-    /// What a run with this much cost `waiting` may send. If that is too little, it gets a place in the queue.
-    pub(super) fn ask(&self, waiting: f64, place: &mut Place, waker: &Waker, now: Instant) -> Allowance {
+    /// What a run may send. If that is too little, it gets a place in the queue.
+    pub(super) fn ask(&self, demand: Demand, place: &mut Place, waker: &Waker, now: Instant) -> Allowance {
         let State { controller, turns, .. } = &mut *lock(&self.0);
-        turns.ask(place, waker, now, || controller.allowance(waiting, now))
+        controller.expect_load(demand.load);
+        turns.ask(place, waker, now, || controller.allowance(demand.request, now))
     }
 
     pub(super) fn leave(&self, place: &mut Place, now: Instant) {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{CapacityQueue, QueueKind, Queues};
 use crate::batch::engine::entries::{Entries, Entry, Id};
 use crate::batch::engine::ordering::Ordering;
-use crate::batch::pacing::Allowance;
+use crate::batch::pacing::{Allowance, Demand};
 
 /// Limits on one request, beside each queue's pacing.
 #[derive(Clone, Copy)]
@@ -44,13 +44,14 @@ impl Queues {
         entries: &Entries,
         ordering: &Ordering,
         room: Room,
+        unsettled: u64,
         now: Instant,
     ) -> Packed {
         if !self.groups.is_empty() {
             return self.next_group(entries, now);
         }
         // One queue that is due sets off a request, and the others add what they can afford.
-        let (mut offers, due) = self.ask_pacers(now);
+        let (mut offers, due) = self.ask_pacers(unsettled, now);
         if due.is_none_or(|due| now < due) {
             return Packed::Wait(due);
         }
@@ -72,7 +73,10 @@ impl Queues {
         for (number, queue) in self.queues.iter_mut().enumerate() {
             if is_asking && number == home {
                 let cost = group.ids.iter().map(|id| entries[*id].cost).sum();
-                due = queue.pacer.ask(cost, &mut queue.place, &self.waker, now).due;
+                due = queue
+                    .pacer
+                    .ask(Demand { request: cost, load: cost }, &mut queue.place, &self.waker, now)
+                    .due;
             } else {
                 queue.pacer.leave(&mut queue.place, now);
             }
@@ -83,13 +87,16 @@ impl Queues {
     }
 
     /// Each queue's offer, and when the first is due.
-    fn ask_pacers(&mut self, now: Instant) -> (Vec<Offer>, Option<Instant>) {
+    fn ask_pacers(&mut self, unsettled: u64, now: Instant) -> (Vec<Offer>, Option<Instant>) {
         let (mut offers, mut first_due) = (vec![Offer::default(); self.queues.len()], None);
         let (waker, max_entries) = (&self.waker, self.limits.max_entries as f64);
         let one_request =
             |queue: &CapacityQueue| queue.ready.cost * (max_entries / queue.ready.len as f64).min(1.0);
-        let ask = |queue: &mut CapacityQueue, waiting: f64| {
-            let allowance = (waiting > 0.0).then(|| queue.pacer.ask(waiting, &mut queue.place, waker, now));
+        // The entries that are ready stand for the rest.
+        let load_per_ready = unsettled as f64 / self.ready.max(1) as f64;
+        let ask = |queue: &mut CapacityQueue, request: f64| {
+            let demand = Demand { request, load: queue.ready.cost * load_per_ready };
+            let allowance = (request > 0.0).then(|| queue.pacer.ask(demand, &mut queue.place, waker, now));
             if allowance.is_none() {
                 queue.pacer.leave(&mut queue.place, now);
             }

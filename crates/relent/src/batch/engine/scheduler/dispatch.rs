@@ -198,7 +198,8 @@ impl Scheduler {
             // A run of about one request gains nothing from starting slowly.
             may_burst: self.is_only_request(self.limits.max_bytes / 10),
         };
-        match self.backlog.queues.pack(&self.backlog.entries, &self.backlog.ordering, room, now) {
+        let unsettled = self.unsettled();
+        match self.backlog.queues.pack(&self.backlog.entries, &self.backlog.ordering, room, unsettled, now) {
             Packed::Request(ids) => Next::Send(self.launch(ids, permit, now)),
             Packed::Wait(due) => Next::Wait(due),
         }

@@ -27,6 +27,11 @@ const RISEN_GROWTH_SECONDS: f64 = 0.45;
 const SLOW_SERVICE: f64 = 50.0;
 /// The most growth in a round trip. It bounds the overshoot when round trips are long.
 const MAX_GROWTH: f64 = 0.7;
+/// The climb from one request takes several round trips, which a large load can spare itself. For each second of a round
+/// trip, this share of the load is staked at once.
+const STAKE_PER_SECOND: f64 = 0.02;
+/// If the service is slow after all, no more than this share of the load is sent in vain.
+const MAX_STAKE: f64 = 0.02;
 
 /// The sizes that the controller's amounts are relative to.
 #[derive(Debug, Clone, Copy)]
@@ -125,6 +130,11 @@ impl Extra {
             let longest = if has_risen { RISEN_GROWTH_SECONDS } else { SLOW_GROWTH_SECONDS };
             longest.min(SLOW_GROWTH_SECONDS * scale.rate / scale.entry_cost / SLOW_SERVICE)
         }
+    }
+
+    /// For a reply with no throttle, while nothing has been measured yet.
+    pub(super) fn stake_on(&mut self, load: f64, scale: Scale) {
+        self.resume(load * (scale.round_trip * STAKE_PER_SECOND).min(MAX_STAKE));
     }
 
     /// At a cut.

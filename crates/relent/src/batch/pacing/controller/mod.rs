@@ -81,6 +81,8 @@ pub(super) struct Controller {
     last_reply: Tally,
     /// The usual cost of one entry.
     entry_cost: f64,
+    /// The most cost that one run has had left to send.
+    load: f64,
     last_sent: Instant,
     extra: Extra,
     spread: Spread,
@@ -154,6 +156,7 @@ impl Controller {
             has_closed_for_long: false,
             last_reply: Tally::default(),
             entry_cost: 0.0,
+            load: 0.0,
             last_sent: now,
             extra: Extra::new(start_window, now),
             spread: Spread::default(),
@@ -184,6 +187,10 @@ impl Controller {
     /// For a key or shard, whose own replies are too few to show quickly what its table or stream has learned.
     pub(super) fn expect_background(&mut self, share: f64) {
         self.background.raise_to(share);
+    }
+
+    pub(super) fn expect_load(&mut self, cost: f64) {
+        self.load = self.load.max(cost);
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -345,6 +352,13 @@ impl Controller {
     fn earn(&mut self, sent: Sent, now: Instant) {
         // More in flight on a full link would only lengthen its queue.
         let earning = if self.in_flight.is_queueing() { 0.0 } else { sent.extra };
+        if self.phase == Phase::Starting
+            && self.cuts == 0
+            && self.last_reply.throttled == 0.0
+            && earning > 0.0
+        {
+            self.extra.stake_on(self.load, self.scale());
+        }
         self.overshoot.record_accepted(sent.extra);
         self.extra.earn(earning, self.in_flight.extra, sent.at, self.scale(), now);
     }
