@@ -181,7 +181,7 @@ async fn a_large_load_on_a_distant_table_skips_the_first_round_trips_of_the_clim
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_large_load_is_not_staked_on_a_table_that_has_throttled() {
+async fn a_reply_with_a_few_throttles_stakes_nothing() {
     let sent = second_round(50_000, secs(1), Limiter::new().total(bucket(23.0))).await;
     assert!(sent < 50, "{sent}");
 }

@@ -73,10 +73,8 @@ impl Queues {
         for (number, queue) in self.queues.iter_mut().enumerate() {
             if is_asking && number == home {
                 let cost = group.ids.iter().map(|id| entries[*id].cost).sum();
-                due = queue
-                    .pacer
-                    .ask(Demand { request: cost, load: cost }, &mut queue.place, &self.waker, now)
-                    .due;
+                let demand = Demand { request: cost, load: cost };
+                due = queue.pacer.ask(demand, &mut queue.place, &self.waker, now).due;
             } else {
                 queue.pacer.leave(&mut queue.place, now);
             }

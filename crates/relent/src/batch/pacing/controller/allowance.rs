@@ -73,8 +73,8 @@ impl Controller {
         self.tokens < self.rate * BATCH_SECONDS * 2.0
     }
 
-    /// The safe rate waits for extra to go with only until it has saved this much more. It can save little, so over a
-    /// long round trip most of it would be lost.
+    /// Once it has saved this much more, the safe rate goes without waiting for extra. It can save little, so most of
+    /// it would be lost in a wait of a long round trip.
     fn tokens_left_to_save(&self) -> f64 {
         self.rate()
             .map_or(f64::INFINITY, |rate| (rate * SAVED_SECONDS / 2.0).max(self.entry_cost) - self.tokens)

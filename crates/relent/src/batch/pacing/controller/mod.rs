@@ -81,8 +81,8 @@ pub(super) struct Controller {
     last_reply: Tally,
     /// The usual cost of one entry.
     entry_cost: f64,
-    /// The most cost that one run has had left to send.
-    load: f64,
+    /// The most cost that one run has had left to send. The first cut or closure ends the time to stake on it.
+    load: Option<f64>,
     last_sent: Instant,
     extra: Extra,
     spread: Spread,
@@ -124,7 +124,7 @@ impl Controller {
     pub(super) fn at_rate(limits: &Limits, rate: f64, now: Instant) -> Self {
         let mut controller = Self { documented_rate: limits.partition_rate, ..Self::new(limits, now) };
         if rate.is_finite() {
-            (controller.phase, controller.rate) = (Phase::Paced, rate);
+            (controller.phase, controller.rate, controller.load) = (Phase::Paced, rate, None);
             controller.meter = Meter::assuming(rate, now);
             controller.extra.end();
             if rate >= limits.partition_rate {
@@ -156,7 +156,7 @@ impl Controller {
             has_closed_for_long: false,
             last_reply: Tally::default(),
             entry_cost: 0.0,
-            load: 0.0,
+            load: Some(0.0),
             last_sent: now,
             extra: Extra::new(start_window, now),
             spread: Spread::default(),
@@ -190,7 +190,7 @@ impl Controller {
     }
 
     pub(super) fn expect_load(&mut self, cost: f64) {
-        self.load = self.load.max(cost);
+        self.load = self.load.map(|load| load.max(cost));
     }
 
     pub(super) fn is_closed(&self) -> bool {
@@ -352,12 +352,8 @@ impl Controller {
     fn earn(&mut self, sent: Sent, now: Instant) {
         // More in flight on a full link would only lengthen its queue.
         let earning = if self.in_flight.is_queueing() { 0.0 } else { sent.extra };
-        if self.phase == Phase::Starting
-            && self.cuts == 0
-            && self.last_reply.throttled == 0.0
-            && earning > 0.0
-        {
-            self.extra.stake_on(self.load, self.scale());
+        if let Some(load) = self.load.filter(|_| earning > 0.0 && self.last_reply.throttled == 0.0) {
+            self.extra.stake_on(load, self.scale());
         }
         self.overshoot.record_accepted(sent.extra);
         self.extra.earn(earning, self.in_flight.extra, sent.at, self.scale(), now);

@@ -67,7 +67,7 @@ impl Controller {
     }
 
     fn begin_phase(&mut self, phase: Phase) {
-        (self.phase, self.cuts) = (phase, self.cuts + 1);
+        (self.phase, self.cuts, self.load) = (phase, self.cuts + 1, None);
         self.rechecks.cancel();
     }
 
@@ -184,7 +184,7 @@ impl Controller {
             self.extra.resume(self.entry_cost * FEW_ENTRIES);
         }
         if is_long && self.scale().round_trip > LONG_ROUND_TRIP_SECONDS {
-            // What the closure throttled has been staked again as extra, which would grow with each closure.
+            // What the closure throttled has been given back as extra, which would grow with each closure.
             self.extra.limit(self.entry_cost * FEW_ENTRIES);
             // Such a cut says nothing about the rate, and the climb back from it could last until the next closure.
             if self.cut_may_have_been_a_closure() {

@@ -370,3 +370,21 @@ fn the_safe_rate_does_not_wait_for_extra_that_is_in_flight() {
     assert!(allowed > 10.0 && wait <= Duration::from_millis(300), "{allowed}, {wait:?}");
     assert_eq!(controller.allowance(25.0, now + wait).due, now + wait);
 }
+
+#[test]
+fn a_load_is_staked_on_only_before_the_first_cut_and_again_after_an_idle_minute() {
+    let (mut now, round_trip) = (Instant::now(), Duration::from_secs(1));
+    let mut controller = Controller::starting(25.0, now);
+    let mut earned_after = |wait: Duration, throttled: f64| {
+        now += wait + round_trip;
+        controller.allowance(25.0, now);
+        controller.expect_load(50_000.0);
+        let sent = controller.send(25.0, 25.0, now);
+        controller.record_reply(sent, reply(25.0, throttled), now + round_trip);
+        controller.extra.earned()
+    };
+    let second = Duration::from_secs(1);
+    let earned = [(second, 0.0), (second, 20.0), (second, 0.0), (IDLE * 2, 0.0)]
+        .map(|(wait, throttled)| earned_after(wait, throttled));
+    assert_eq!(earned.map(|earned| earned >= 1_000.0), [true, false, false, true], "{earned:?}");
+}
