@@ -254,7 +254,7 @@ async fn server_errors_after_the_sdks_quota_is_empty_cost_no_entry() {
     // With this round trip, the most calls are in flight when the errors begin.
     let set_up = |wire: &Wire| {
         wire.set_round_trip(ms(200));
-        down(ms(4_200)..ms(4_600), &Fault::ServerError)(wire)
+        down(ms(2_600)..ms(3_000), &Fault::ServerError)(wire)
     };
     let run = Service::Writes.run(40_000, Policy::default(), set_up).await;
     let errors = run.requests.iter().filter(|request| *request.fault() == Fault::ServerError).count();
