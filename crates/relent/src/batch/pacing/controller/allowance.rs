@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, Phase, SAVED_SECONDS};
+use super::{Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, SAVED_SECONDS};
 use crate::retry::deadline::later;
 
 /// Entries wait for this many seconds' worth, so that requests are not tiny.
@@ -15,8 +15,6 @@ const BURST_SECONDS: f64 = 0.11;
 const WINDOW_ROUND_TRIPS: f64 = 1.6;
 /// A round trip counts as at least this many seconds there, which allows for a busy sender's own delays.
 const MIN_WINDOW_SECONDS: f64 = 0.02;
-/// With this much throttled at any rate, so few say too little.
-const NOISY_SHARE: f64 = 0.1;
 
 /// What may be sent at one moment.
 #[derive(Debug, Clone, Copy)]
@@ -83,24 +81,15 @@ impl Controller {
     /// The most cost in flight. Without it, a moment in which requests hang would take up every call of the run.
     fn window(&self) -> f64 {
         let Some(round_trip) = self.in_flight.usual_round_trip() else { return f64::INFINITY };
-        // Over a long round trip, the wait for their reply costs more than the service saves up. It pays only if another
-        // long closure may have begun, which would cost every entry in flight an attempt.
+        // After a cut, a few entries show as well as many whether the service takes more. Over a long round trip, the wait
+        // for their reply pays only if another long closure may have begun, which would cost all in flight an attempt.
         let is_worth_waiting = round_trip.as_secs_f64() <= LONG_ROUND_TRIP_SECONDS
             || self.has_closed_for_long && self.cut_may_have_been_a_closure();
-        if self.may_be_full() && is_worth_waiting {
+        if self.before_cut.is_some() && !self.has_accepted_since_cut() && is_worth_waiting {
             return self.entry_cost * FEW_ENTRIES;
         }
         let paced = self.rate * round_trip.as_secs_f64().max(MIN_WINDOW_SECONDS) * WINDOW_ROUND_TRIPS;
         paced + self.extra.allowed() + self.extra.start_window().max(self.entry_cost * 2.0)
-    }
-
-    /// Whether it has throttled, and has yet to show that it takes more. A few entries find that out as well as many.
-    fn may_be_full(&self) -> bool {
-        self.background.share() < NOISY_SHARE
-            && match self.phase {
-                Phase::Starting => self.last_reply.is_all_throttled(),
-                _ => self.before_cut.is_some() && !self.accepted_since_cut,
-            }
     }
 
     fn unused_extra(&self) -> f64 {

@@ -52,9 +52,9 @@ impl Background {
         self.share = self.share.max(share);
     }
 
-    /// In entries.
-    pub(super) fn excess(&self) -> f64 {
-        self.excess
+    /// The throttled cost that the share does not explain.
+    pub(super) fn unexplained_cost(&self, reply: Tally) -> f64 {
+        (reply.throttled_cost - reply.cost * self.share).max(0.0)
     }
 
     /// Takes in a reply, and returns whether more is being throttled than the share explains.

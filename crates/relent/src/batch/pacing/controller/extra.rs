@@ -15,18 +15,20 @@ const SLOW_TRIES: (f64, f64) = (0.12, 0.3);
 const MAX_CREDIT: f64 = 4.0;
 /// A debt is forgiven past this many seconds of credit: one bad overshoot must not stop the search for long.
 const MAX_DEBT_SECONDS: f64 = 0.8;
-/// What is earned grows e-fold in this many seconds, above the rate that has been accepted lately.
+/// What is earned grows e-fold in this many seconds, when the capacity is likely to be near.
 const SLOW_GROWTH_SECONDS: f64 = 1.8;
-/// Below that rate there is little to fear, and at the start much to gain.
+/// It takes this many when the capacity may be far off: the rate is in doubt, or the capacity has risen.
+const QUICK_GROWTH_SECONDS: f64 = 0.45;
+/// It takes this many at the start, where there is most to gain.
 const FAST_GROWTH_SECONDS: f64 = 0.19;
+/// Later in the start it takes this share of the time so far. A long climb means a deep bucket, and a long fall at its end.
+const START_SLOWDOWN: f64 = 0.45;
 /// Extra of this share of the rate is more than a service can have saved up since a cut, so its capacity has risen.
 const RISEN_SHARE: f64 = 0.7;
-/// Growth then quickens to this, since the new capacity may be far off.
-const RISEN_GROWTH_SECONDS: f64 = 0.45;
 /// Under this many entries a second growth quickens too, as an overshoot wastes one entry however steep it is.
 const SLOW_SERVICE: f64 = 50.0;
 /// The most growth in a round trip. It bounds the overshoot when round trips are long.
-const MAX_GROWTH: f64 = 0.7;
+const MAX_GROWTH: f64 = 0.6;
 /// The climb from one request takes several round trips, which a large load can spare itself. For each second of a round
 /// trip, this share of the load is staked at once.
 const STAKE_PER_SECOND: f64 = 0.02;
@@ -38,8 +40,6 @@ const MAX_STAKE: f64 = 0.02;
 pub(super) struct Scale {
     /// The safe rate, or 0 before it is measured.
     pub(super) rate: f64,
-    /// The accepted rate, averaged over the last few seconds.
-    pub(super) recent_rate: f64,
     pub(super) entry_cost: f64,
     /// In seconds.
     pub(super) round_trip: f64,
@@ -60,6 +60,7 @@ pub(super) struct Extra {
     start_window: f64,
     credit: f64,
     earned: f64,
+    is_rate_in_doubt: bool,
     climbing_since: Option<Instant>,
     last_reply: Instant,
 }
@@ -67,7 +68,14 @@ pub(super) struct Extra {
 impl Extra {
     pub(super) fn new(start_window: f64, now: Instant) -> Self {
         let earned = start_window;
-        Self { start_window, credit: 0.0, earned, climbing_since: None, last_reply: now }
+        Self {
+            start_window,
+            credit: 0.0,
+            earned,
+            is_rate_in_doubt: false,
+            climbing_since: None,
+            last_reply: now,
+        }
     }
 
     pub(super) fn start_window(&self) -> f64 {
@@ -121,15 +129,12 @@ impl Extra {
 
     fn growth_seconds(&mut self, scale: Scale, now: Instant) -> f64 {
         if scale.rate == 0.0 {
-            // A long first climb means a deep bucket, and a fall from a great height.
-            (now - *self.climbing_since.get_or_insert(now)).as_secs_f64() / 3.0
-        } else if self.earned < (scale.recent_rate - scale.rate) * scale.round_trip {
-            FAST_GROWTH_SECONDS
-        } else {
-            let has_risen = self.earned > scale.rate * scale.round_trip * RISEN_SHARE;
-            let longest = if has_risen { RISEN_GROWTH_SECONDS } else { SLOW_GROWTH_SECONDS };
-            longest.min(SLOW_GROWTH_SECONDS * scale.rate / scale.entry_cost / SLOW_SERVICE)
+            return (now - *self.climbing_since.get_or_insert(now)).as_secs_f64() * START_SLOWDOWN;
         }
+        let has_risen = self.earned > scale.rate * scale.round_trip * RISEN_SHARE;
+        let longest =
+            if self.is_rate_in_doubt || has_risen { QUICK_GROWTH_SECONDS } else { SLOW_GROWTH_SECONDS };
+        longest.min(SLOW_GROWTH_SECONDS * scale.rate / scale.entry_cost / SLOW_SERVICE)
     }
 
     /// For a reply with no throttle, while nothing has been measured yet.
@@ -139,7 +144,12 @@ impl Extra {
 
     /// At a cut.
     pub(super) fn end(&mut self) {
-        (self.earned, self.climbing_since) = (0.0, None);
+        (self.earned, self.is_rate_in_doubt, self.climbing_since) = (0.0, false, None);
+    }
+
+    /// Growth is quick until the next cut.
+    pub(super) fn doubt_the_rate(&mut self) {
+        self.is_rate_in_doubt = true;
     }
 
     /// Goes on with the search at once, from at least this much, when a cut may not have been for lack of capacity.

@@ -18,8 +18,6 @@ const GRAIN: Duration = Duration::from_millis(10);
 const LONG_SPAN: (f64, f64) = (18.0, 6.0);
 /// Replies are kept for this many seconds. The average over them holds the estimate up through a short dip.
 const MEMORY_SECONDS: f64 = 5.0;
-/// The recent rate is an average over about this many seconds, which spans the gaps between refills.
-const RECENT_SECONDS: f64 = 4.0;
 /// A throttle younger than this share of the span is too close to measure from.
 const MIN_AGE: f64 = 0.03;
 
@@ -28,7 +26,6 @@ pub(super) struct Meter {
     /// The latest last.
     readings: VecDeque<Reading>,
     total: f64,
-    recent_rate: f64,
     /// When it began, and the rate that is assumed for the time before.
     assumed: Option<(Instant, f64)>,
 }
@@ -50,23 +47,13 @@ impl Meter {
         self.total
     }
 
-    /// Time in which nothing was accepted does not lower it, so it outlasts a closure.
-    pub(super) fn recent_rate(&self) -> f64 {
-        self.recent_rate
-    }
-
     pub(super) fn record(&mut self, accepted: f64, was_throttled: bool, scale: Scale, now: Instant) {
-        (self.total, self.recent_rate) =
-            (self.total + accepted, self.recent_rate + accepted / RECENT_SECONDS);
+        self.total += accepted;
         match self.readings.back_mut() {
             Some(last) if now - last.at < GRAIN => {
                 (last.total, last.was_throttled) = (self.total, last.was_throttled || was_throttled)
             }
-            last => {
-                let open_for = last.filter(|_| accepted > 0.0).map_or(Duration::ZERO, |last| now - last.at);
-                self.recent_rate /= 1.0 + open_for.as_secs_f64() / RECENT_SECONDS;
-                self.readings.push_back(Reading { at: now, total: self.total, was_throttled });
-            }
+            _ => self.readings.push_back(Reading { at: now, total: self.total, was_throttled }),
         }
         let memory = MEMORY_SECONDS.max(longest_span(scale) * 2.0);
         while self.readings.get(1).is_some_and(|second| (now - second.at).as_secs_f64() > memory) {
@@ -121,7 +108,7 @@ mod tests {
 
     /// What is measured after replies of one entry at these times, in milliseconds, while the safe rate is 3.
     fn capacity_after(replies: impl IntoIterator<Item = u64>) -> f64 {
-        let scale = Scale { rate: 3.0, recent_rate: 0.0, entry_cost: 1.0, round_trip: 0.02 };
+        let scale = Scale { rate: 3.0, entry_cost: 1.0, round_trip: 0.02 };
         let (mut meter, start) = (Meter::default(), Instant::now());
         let times = replies.into_iter().map(|time| start + Duration::from_millis(time));
         let last = times.inspect(|now| meter.record(1.0, false, scale, *now)).last().unwrap();

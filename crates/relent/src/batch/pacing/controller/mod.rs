@@ -57,8 +57,9 @@ enum Phase {
     Starting,
     /// A throttle *cuts*: it ends the extra, measures the capacity again, and pauses. A `recheck` may take that back.
     Paced,
-    /// Nothing has been accepted since the last cut. Single entries probe, and the rate is kept for when one passes.
-    Closed { since: Instant },
+    /// Nothing was accepted from the last cut up to this `request`. Single entries probe, and the rate is kept for when a
+    /// later request passes.
+    Closed { since: Instant, request: u64 },
 }
 
 pub(super) struct Controller {
@@ -74,11 +75,10 @@ pub(super) struct Controller {
     /// Replies to what was sent before the latest cut call for no further one.
     cuts: u64,
     before_cut: Option<BeforeCut>,
-    accepted_since_cut: bool,
-    /// The number of the latest request that had something accepted, other than a probe that ended a closure.
+    /// The number of the latest request that had something accepted.
     last_accepted: u64,
     has_closed_for_long: bool,
-    last_reply: Tally,
+    last_reply_had_throttles: bool,
     /// The usual cost of one entry.
     entry_cost: f64,
     /// The most cost that one run has had left to send. The first cut or closure ends the time to stake on it.
@@ -151,10 +151,9 @@ impl Controller {
             paused_until: now,
             cuts: 0,
             before_cut: None,
-            accepted_since_cut: false,
             last_accepted: 0,
             has_closed_for_long: false,
-            last_reply: Tally::default(),
+            last_reply_had_throttles: false,
             entry_cost: 0.0,
             load: Some(0.0),
             last_sent: now,
@@ -218,7 +217,7 @@ impl Controller {
         let extra = match self.phase {
             _ if is_recheck => 0.0,
             Phase::Starting => cost,
-            Phase::Closed { since } => {
+            Phase::Closed { since, .. } => {
                 self.pause_between_probes(now - since, now);
                 0.0
             }
@@ -255,37 +254,31 @@ impl Controller {
         if reply.entries == 0.0 || self.is_stray_throttle(reply) {
             return;
         }
-        let is_news = sent.cuts == self.cuts;
-        if !reply.is_all_throttled() {
-            self.accepted_since_cut |= is_news;
-            if is_news && let Phase::Closed { since } = self.phase {
-                self.meter.record(reply.accepted_cost(), false, self.scale(), now);
-                return self.reopen(now - since, now);
+        if let Phase::Closed { since, request } = self.phase {
+            self.meter.record(reply.accepted_cost(), false, self.scale(), now);
+            if sent.number > request && !reply.is_all_throttled() {
+                self.reopen(now - since, now);
             }
-            self.last_accepted = self.last_accepted.max(sent.number);
+            // Not sooner, since `reopen` asks what was accepted before this.
+            return self.record_acceptance(sent, reply);
         }
+        self.record_acceptance(sent, reply);
+        let is_news = sent.cuts == self.cuts;
         if is_news && sent.is_recheck {
             return self.settle_recheck(reply, now);
-        }
-        if self.is_closed() {
-            return self.meter.record(reply.accepted_cost(), false, self.scale(), now);
         }
         let is_congested = match is_news {
             true => self.background.record(reply, self.phase == Phase::Starting, self.rate / self.entry_cost),
             false => !self.background.explains_late_reply(reply),
         };
         if is_congested {
-            let wasted = match is_news {
-                true => self.background.excess() * reply.cost / reply.entries,
-                false => reply.throttled_cost - reply.cost * self.background.share(),
-            };
-            self.extra.pay(wasted, self.scale());
+            self.extra.pay(self.background.unexplained_cost(reply), self.scale());
         }
         self.meter.record(reply.accepted_cost(), is_congested, self.scale(), now);
         match (is_congested, is_news) {
-            (false, true) => self.earn(sent, now),
-            (true, true) if self.accepted_since_cut => self.cut(sent, reply, now),
-            (true, true) => self.close(now),
+            (false, true) => self.earn(sent, reply, now),
+            (true, true) if self.has_accepted_since_cut() => self.cut(sent, reply, now),
+            (true, true) => self.close(sent, now),
             (true, false) => self.complete_cut(sent, reply, now),
             (false, false) => {}
         }
@@ -312,12 +305,18 @@ impl Controller {
 
     fn scale(&self) -> Scale {
         let round_trip = self.in_flight.usual_round_trip().unwrap_or_default().as_secs_f64();
-        Scale {
-            rate: self.rate,
-            recent_rate: self.meter.recent_rate(),
-            entry_cost: self.entry_cost,
-            round_trip,
+        Scale { rate: self.rate, entry_cost: self.entry_cost, round_trip }
+    }
+
+    fn record_acceptance(&mut self, sent: Sent, reply: Tally) {
+        if !reply.is_all_throttled() {
+            self.last_accepted = self.last_accepted.max(sent.number);
         }
+    }
+
+    /// Only the requests after the one that caused the latest cut count. With no cut yet, all do.
+    fn has_accepted_since_cut(&self) -> bool {
+        self.last_accepted > self.before_cut.map_or(0, |before| before.request)
     }
 
     fn advance(&mut self, now: Instant) {
@@ -342,17 +341,17 @@ impl Controller {
 
     /// Whether this is a throttle of the call, out of the blue. Only a second one in a row is taken for a limit.
     fn is_stray_throttle(&mut self, reply: Tally) -> bool {
-        let follows_throttles = std::mem::replace(&mut self.last_reply, reply).throttled > 0.0;
+        let follows_throttles = std::mem::replace(&mut self.last_reply_had_throttles, reply.throttled > 0.0);
         reply.is_all_throttled()
             && reply.entries >= LARGE_REQUEST
             && !follows_throttles
             && self.meter.total() > 0.0
     }
 
-    fn earn(&mut self, sent: Sent, now: Instant) {
+    fn earn(&mut self, sent: Sent, reply: Tally, now: Instant) {
         // More in flight on a full link would only lengthen its queue.
         let earning = if self.in_flight.is_queueing() { 0.0 } else { sent.extra };
-        if let Some(load) = self.load.filter(|_| earning > 0.0 && self.last_reply.throttled == 0.0) {
+        if let Some(load) = self.load.filter(|_| earning > 0.0 && reply.throttled == 0.0) {
             self.extra.stake_on(load, self.scale());
         }
         self.overshoot.record_accepted(sent.extra);

@@ -48,7 +48,7 @@ impl Controller {
         let before = BeforeCut { request: sent.number, rate: self.rate, earned: self.extra.earned() };
         let was_climbing = self.was_climbing(sent, now);
         self.begin_phase(Phase::Paced);
-        (self.before_cut, self.accepted_since_cut) = (Some(before), false);
+        self.before_cut = Some(before);
         self.background.learn(was_climbing);
         self.rate = self.measure(now);
         self.slide.record_cut(before.rate, self.rate);
@@ -131,7 +131,6 @@ impl Controller {
             self.rate = before.min(self.measure(now));
             // The tokens stand for a time. A debt from the higher rate would otherwise take many seconds to pay.
             self.tokens *= self.rate / before;
-            self.doubt_a_change(before);
         }
         self.search_on_after_surprise(sent, reply);
     }
@@ -148,11 +147,12 @@ impl Controller {
         // At the least rate a debt takes so long to pay that the next throttle can come first, every time.
         if lower < higher * AGREEMENT || self.rate <= MIN_RATE {
             self.extra.resume((higher - lower) * self.scale().round_trip * RETRIED_SHARE);
+            self.extra.doubt_the_rate();
         }
     }
 
-    pub(super) fn close(&mut self, now: Instant) {
-        self.begin_phase(Phase::Closed { since: now });
+    pub(super) fn close(&mut self, sent: Sent, now: Instant) {
+        self.begin_phase(Phase::Closed { since: now, request: sent.number });
         self.background.forget_latest();
         self.pause_between_probes(Duration::ZERO, now);
     }

@@ -43,16 +43,6 @@ fn after_a_cut_only_a_few_entries_go_until_one_is_accepted() {
 }
 
 #[test]
-fn a_start_that_is_throttled_whole_is_confirmed_with_a_few_entries() {
-    let (mut sender, mut sizes) = (Sender::new(), Vec::new());
-    sender.run(1, |_, entries| {
-        sizes.push(entries);
-        if sizes.len() == 1 { entries } else { 0.0 }
-    });
-    assert!(sizes[1] >= 25.0 && sizes[2] == FEW_ENTRIES, "{sizes:?}");
-}
-
-#[test]
 fn a_first_request_that_is_throttled_whole_sets_no_rate() {
     let mut sender = Sender::new();
     sender.run(1, |time, entries| if time == 0.0 { 0.0 } else { entries });
@@ -109,8 +99,6 @@ fn a_real_fall_in_fixed_windows_is_not_taken_for_a_slide() {
         assert!(rate > capacity * 0.9 && sends < 1.1, "{capacity}: {rate}, {sends}");
     }
 }
-
-const LONG_ROUND_TRIP: Duration = Duration::from_secs(1);
 
 /// A table that is paced at 1,000 entries a second, a long round trip away.
 struct Distant {
@@ -180,4 +168,18 @@ fn a_distant_service_that_has_closed_for_long_gets_only_a_few_entries_when_it_ma
         let allowed = table.controller.allowance(1e9, table.now + LONG_ROUND_TRIP).cost;
         assert_eq!(allowed <= FEW_ENTRIES, is_few, "{has_closed}, {throttled}: {allowed}");
     }
+}
+
+#[test]
+fn a_request_that_was_already_in_flight_can_end_a_closure_if_it_left_after_the_one_that_began_it() {
+    let Distant { mut controller, now } = Distant::new();
+    let cause = controller.send(10.0, 10.0, now);
+    controller.record_reply(cause, reply(10.0, 8.0), now);
+    let now = now + LONG_ROUND_TRIP;
+    let [earlier, throttled, later] = [(); 3].map(|()| controller.send(5.0, 5.0, now));
+    let is_closed = [(throttled, 5.0), (earlier, 0.0), (later, 0.0)].map(|(sent, throttled)| {
+        controller.record_reply(sent, reply(5.0, throttled), now + LONG_ROUND_TRIP);
+        controller.is_closed()
+    });
+    assert_eq!(is_closed, [true, true, false]);
 }

@@ -3,6 +3,7 @@ mod closures;
 use super::*;
 
 const ROUND_TRIP: Duration = Duration::from_millis(20);
+const LONG_ROUND_TRIP: Duration = Duration::from_secs(1);
 
 /// A controller that always has entries waiting, and sends one request at a time.
 struct Sender {
@@ -293,18 +294,28 @@ fn the_search_goes_on_after_throttles_that_it_did_not_cause() {
     }
 }
 
+/// Just after a cut from the rate `before`, which measured a capacity of 1,000 entries a second.
+fn after_measuring_1_000(before: f64) -> Sender {
+    let mut sender = Sender::new();
+    sender.run(1, |_, entries| entries);
+    let Sender { controller, now, .. } = &mut sender;
+    controller.replace(Controller::at_rate(&Limits::new("Test", 25), before, *now));
+    let sent = controller.send(1_001.0, 1_001.0, *now);
+    controller.meter = Meter::default();
+    *now += ROUND_TRIP;
+    controller.record_reply(sent, reply(1_001.0, 1.0), *now);
+    assert!((950.0..1_000.0).contains(&controller.rate), "{}", controller.rate);
+    sender
+}
+
 #[test]
-fn a_rate_that_was_accepted_lately_is_regained_faster_than_a_new_one_is_found() {
-    let [regained, found] = [4000.0, 0.0].map(|recent_rate| {
-        let (start, scale) =
-            (Instant::now(), Scale { rate: 1000.0, recent_rate, entry_cost: 1.0, round_trip: 0.02 });
-        let mut extra = Extra::new(1.0, start);
-        for now in (1..=50).map(|turn| start + ROUND_TRIP * turn) {
-            extra.earn(extra.earned(), 0.0, now - ROUND_TRIP, scale, now);
-        }
-        extra.earned() / scale.round_trip
+fn a_rate_that_is_in_doubt_is_left_behind_faster_than_one_that_was_confirmed() {
+    let [in_doubt, confirmed] = [200.0, 1_000.0].map(|before| {
+        let mut sender = after_measuring_1_000(before);
+        sender.controller.extra.limit(0.0);
+        sender.run(3, |_, entries| entries).0
     });
-    assert!((3000.0..4500.0).contains(&regained) && found < 200.0, "{regained}, {found}");
+    assert!(in_doubt > confirmed * 2.0, "{in_doubt}, {confirmed}");
 }
 
 #[test]
@@ -321,21 +332,14 @@ fn a_capacity_that_has_risen_far_is_reached_in_a_few_seconds() {
 #[test]
 fn the_search_resumes_at_once_unless_two_measurements_agree() {
     for (before, resumes) in [(500.0, true), (1_000.0, false), (2_000.0, true)] {
-        let (limits, mut sender) = (Limits::new("Test", 25), Sender::new());
-        sender.run(1, |_, entries| entries);
-        let Sender { mut controller, now, .. } = sender;
-        controller.replace(Controller::at_rate(&limits, before, now));
-        let sent = controller.send(1_001.0, 1_001.0, now);
-        controller.meter = Meter::default();
-        controller.record_reply(sent, reply(1_001.0, 1.0), now + ROUND_TRIP);
-        assert!((950.0..1_000.0).contains(&controller.rate), "{}", controller.rate);
-        assert_eq!(controller.extra.earned() > 1.0, resumes, "{before}: {}", controller.extra.earned());
+        let earned = after_measuring_1_000(before).controller.extra.earned();
+        assert_eq!(earned > 1.0, resumes, "{before}: {earned}");
     }
 }
 
 #[test]
 fn extra_goes_in_one_burst_only_if_the_round_trip_is_short() {
-    for (round_trip, expected) in [(ROUND_TRIP, 1_000.0..1_100.0), (Duration::from_secs(1), 100.0..150.0)] {
+    for (round_trip, expected) in [(ROUND_TRIP, 1_000.0..1_100.0), (LONG_ROUND_TRIP, 100.0..150.0)] {
         let start = Instant::now();
         let (mut controller, now) = (Controller::starting(25.0, start), start + round_trip);
         let sent = controller.send(25.0, 25.0, start);
@@ -373,7 +377,7 @@ fn the_safe_rate_does_not_wait_for_extra_that_is_in_flight() {
 
 #[test]
 fn a_load_is_staked_on_only_before_the_first_cut_and_again_after_an_idle_minute() {
-    let (mut now, round_trip) = (Instant::now(), Duration::from_secs(1));
+    let (mut now, round_trip) = (Instant::now(), LONG_ROUND_TRIP);
     let mut controller = Controller::starting(25.0, now);
     let mut earned_after = |wait: Duration, throttled: f64| {
         now += wait + round_trip;
