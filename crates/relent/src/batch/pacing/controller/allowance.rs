@@ -85,7 +85,7 @@ impl Controller {
         // for their reply pays only if another long closure may have begun, which would cost all in flight an attempt.
         let is_worth_waiting = round_trip.as_secs_f64() <= LONG_ROUND_TRIP_SECONDS
             || self.has_closed_for_long && self.cut_may_have_been_a_closure();
-        if self.before_cut.is_some() && !self.has_accepted_since_cut() && is_worth_waiting {
+        if self.awaits_acceptance_after_cut() && is_worth_waiting {
             return self.entry_cost * FEW_ENTRIES;
         }
         let paced = self.rate * round_trip.as_secs_f64().max(MIN_WINDOW_SECONDS) * WINDOW_ROUND_TRIPS;

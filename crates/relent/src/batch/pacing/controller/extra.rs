@@ -17,10 +17,10 @@ const MAX_CREDIT: f64 = 4.0;
 const MAX_DEBT_SECONDS: f64 = 0.8;
 /// What is earned grows e-fold in this many seconds, when the capacity is likely to be near.
 const SLOW_GROWTH_SECONDS: f64 = 1.8;
-/// It takes this many when the capacity may be far off: the rate is in doubt, or the capacity has risen.
+/// It takes this many when the capacity may be far off: two measurements disagree, or the capacity has risen.
 const QUICK_GROWTH_SECONDS: f64 = 0.45;
-/// It takes this many at the start, where there is most to gain.
-const FAST_GROWTH_SECONDS: f64 = 0.19;
+/// It never takes fewer than this. The start begins here, as there is most to gain, and the slowest services stay here.
+const MIN_GROWTH_SECONDS: f64 = 0.19;
 /// Later in the start it takes this share of the time so far. A long climb means a deep bucket, and a long fall at its end.
 const START_SLOWDOWN: f64 = 0.45;
 /// Extra of this share of the rate is more than a service can have saved up since a cut, so its capacity has risen.
@@ -60,7 +60,7 @@ pub(super) struct Extra {
     start_window: f64,
     credit: f64,
     earned: f64,
-    is_rate_in_doubt: bool,
+    is_hurried: bool,
     climbing_since: Option<Instant>,
     last_reply: Instant,
 }
@@ -68,14 +68,7 @@ pub(super) struct Extra {
 impl Extra {
     pub(super) fn new(start_window: f64, now: Instant) -> Self {
         let earned = start_window;
-        Self {
-            start_window,
-            credit: 0.0,
-            earned,
-            is_rate_in_doubt: false,
-            climbing_since: None,
-            last_reply: now,
-        }
+        Self { start_window, credit: 0.0, earned, is_hurried: false, climbing_since: None, last_reply: now }
     }
 
     pub(super) fn start_window(&self) -> f64 {
@@ -121,7 +114,7 @@ impl Extra {
         if accepted == 0.0 || self.earned > in_use {
             return;
         }
-        let growth_seconds = self.growth_seconds(scale, now).clamp(FAST_GROWTH_SECONDS, SLOW_GROWTH_SECONDS);
+        let growth_seconds = self.growth_seconds(scale, now).clamp(MIN_GROWTH_SECONDS, SLOW_GROWTH_SECONDS);
         // One turn of the window takes a round trip, or the time between replies when those are sparse.
         let turn = (now - sent_at).as_secs_f64().max(since_last_reply.as_secs_f64().clamp(0.002, 0.1));
         self.earned += accepted * (turn / growth_seconds).min(MAX_GROWTH);
@@ -132,8 +125,7 @@ impl Extra {
             return (now - *self.climbing_since.get_or_insert(now)).as_secs_f64() * START_SLOWDOWN;
         }
         let has_risen = self.earned > scale.rate * scale.round_trip * RISEN_SHARE;
-        let longest =
-            if self.is_rate_in_doubt || has_risen { QUICK_GROWTH_SECONDS } else { SLOW_GROWTH_SECONDS };
+        let longest = if self.is_hurried || has_risen { QUICK_GROWTH_SECONDS } else { SLOW_GROWTH_SECONDS };
         longest.min(SLOW_GROWTH_SECONDS * scale.rate / scale.entry_cost / SLOW_SERVICE)
     }
 
@@ -144,12 +136,12 @@ impl Extra {
 
     /// At a cut.
     pub(super) fn end(&mut self) {
-        (self.earned, self.is_rate_in_doubt, self.climbing_since) = (0.0, false, None);
+        (self.earned, self.is_hurried, self.climbing_since) = (0.0, false, None);
     }
 
     /// Growth is quick until the next cut.
-    pub(super) fn doubt_the_rate(&mut self) {
-        self.is_rate_in_doubt = true;
+    pub(super) fn hurry(&mut self) {
+        self.is_hurried = true;
     }
 
     /// Goes on with the search at once, from at least this much, when a cut may not have been for lack of capacity.

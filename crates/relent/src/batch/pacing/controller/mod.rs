@@ -254,15 +254,17 @@ impl Controller {
         if reply.entries == 0.0 || self.is_stray_throttle(reply) {
             return;
         }
+        let began_with_cut = self.cut_may_have_been_a_closure();
+        if !reply.is_all_throttled() {
+            self.last_accepted = self.last_accepted.max(sent.number);
+        }
         if let Phase::Closed { since, request } = self.phase {
             self.meter.record(reply.accepted_cost(), false, self.scale(), now);
             if sent.number > request && !reply.is_all_throttled() {
-                self.reopen(now - since, now);
+                self.reopen(now - since, began_with_cut, now);
             }
-            // Not sooner, since `reopen` asks what was accepted before this.
-            return self.record_acceptance(sent, reply);
+            return;
         }
-        self.record_acceptance(sent, reply);
         let is_news = sent.cuts == self.cuts;
         if is_news && sent.is_recheck {
             return self.settle_recheck(reply, now);
@@ -308,15 +310,18 @@ impl Controller {
         Scale { rate: self.rate, entry_cost: self.entry_cost, round_trip }
     }
 
-    fn record_acceptance(&mut self, sent: Sent, reply: Tally) {
-        if !reply.is_all_throttled() {
-            self.last_accepted = self.last_accepted.max(sent.number);
-        }
-    }
-
     /// Only the requests after the one that caused the latest cut count. With no cut yet, all do.
     fn has_accepted_since_cut(&self) -> bool {
         self.last_accepted > self.before_cut.map_or(0, |before| before.request)
+    }
+
+    fn awaits_acceptance_after_cut(&self) -> bool {
+        self.before_cut.is_some() && !self.has_accepted_since_cut()
+    }
+
+    /// A service at its limit goes on accepting part of what is sent, and a closed one accepts nothing.
+    fn cut_may_have_been_a_closure(&self) -> bool {
+        self.before_cut.is_some_and(|before| self.last_accepted < before.request)
     }
 
     fn advance(&mut self, now: Instant) {

@@ -147,7 +147,7 @@ impl Controller {
         // At the least rate a debt takes so long to pay that the next throttle can come first, every time.
         if lower < higher * AGREEMENT || self.rate <= MIN_RATE {
             self.extra.resume((higher - lower) * self.scale().round_trip * RETRIED_SHARE);
-            self.extra.doubt_the_rate();
+            self.extra.hurry();
         }
     }
 
@@ -163,7 +163,7 @@ impl Controller {
         self.paused_until = now + Duration::from_secs_f64(gap.max(for_entries.min(MAX_WAIT_SECONDS)));
     }
 
-    pub(super) fn reopen(&mut self, closed_for: Duration, now: Instant) {
+    pub(super) fn reopen(&mut self, closed_for: Duration, began_with_cut: bool, now: Instant) {
         (self.tokens, self.paused_until) = (0.0, now);
         // The probe that found it open took a round trip.
         let is_long = closed_for.as_secs_f64() - self.scale().round_trip > LONG_CLOSURE_SECONDS;
@@ -187,15 +187,10 @@ impl Controller {
             // What the closure throttled has been given back as extra, which would grow with each closure.
             self.extra.limit(self.entry_cost * FEW_ENTRIES);
             // Such a cut says nothing about the rate, and the climb back from it could last until the next closure.
-            if self.cut_may_have_been_a_closure() {
+            if began_with_cut {
                 self.take_back_cut();
             }
         }
-    }
-
-    /// A service at its limit goes on accepting part of what is sent, and a closed one accepts nothing.
-    pub(super) fn cut_may_have_been_a_closure(&self) -> bool {
-        self.before_cut.is_some_and(|before| self.last_accepted < before.request)
     }
 
     /// The rate at which to send, so that what is accepted is just under the capacity. Only half of the background is

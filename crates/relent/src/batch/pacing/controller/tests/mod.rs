@@ -309,13 +309,13 @@ fn after_measuring_1_000(before: f64) -> Sender {
 }
 
 #[test]
-fn a_rate_that_is_in_doubt_is_left_behind_faster_than_one_that_was_confirmed() {
-    let [in_doubt, confirmed] = [200.0, 1_000.0].map(|before| {
+fn the_climb_is_quick_after_measurements_that_disagree_and_slow_after_ones_that_agree() {
+    let [quick, slow] = [200.0, 1_000.0].map(|before| {
         let mut sender = after_measuring_1_000(before);
         sender.controller.extra.limit(0.0);
         sender.run(3, |_, entries| entries).0
     });
-    assert!(in_doubt > confirmed * 2.0, "{in_doubt}, {confirmed}");
+    assert!(quick > slow * 2.0 && slow < 1_250.0, "{quick}, {slow}");
 }
 
 #[test]
