@@ -90,6 +90,19 @@ async fn throttles_that_come_at_any_rate_do_not_hold_a_key_far_below_its_limit()
 }
 
 #[tokio::test(start_paused = true)]
+async fn many_throttles_at_any_rate_on_sorted_input_are_not_taken_for_a_full_partition() {
+    let (service, _, writer) = table(Limiter::new().each_key("pk", bucket(1_000.0)));
+    service.wire().set_round_trip(ms(10));
+    service.wire().inject(WRITE, Faults::share_of_entries(0.35, 1));
+    let sorted = (0..40_000).map(|index| pair(index / 10_000, index));
+    let (_, observed) = service.wire().observe(async { writer.write_all(sorted).await.unwrap() }).await;
+    // The keys need 9 s. The unluckiest few entries then back off for as long again, whatever the pace.
+    let late = observed.requests().iter().filter(|request| request.sent_at() > secs(14));
+    let late: usize = late.map(Request::entry_count).sum();
+    assert!(late < 400, "{late}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_few_throttles_that_come_at_any_rate_do_not_slow_small_runs_to_a_crawl() {
     let (service, client) = kinesis(4);
     service.wire().keep_data(false);

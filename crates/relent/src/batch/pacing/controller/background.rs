@@ -59,10 +59,10 @@ impl Background {
 
     /// Takes in a reply, and returns whether more is being throttled than the share explains.
     pub(super) fn record(&mut self, reply: Tally, is_starting: bool, entries_per_second: f64) -> bool {
-        if reply.exposed() == 0.0 {
+        let reply = reply.exposed();
+        if reply.entries == 0.0 {
             return false;
         }
-        let reply = Tally { entries: reply.exposed(), sheltered: 0.0, ..reply };
         self.accepted_in_a_row =
             if reply.throttled > 0.0 { 0.0 } else { self.accepted_in_a_row + reply.entries };
         self.share = self.share.min(MISSING_THROTTLES / self.accepted_in_a_row);
@@ -83,7 +83,7 @@ impl Background {
     }
 
     pub(super) fn explains_late_reply(&self, reply: Tally) -> bool {
-        reply.throttled <= reply.exposed() * self.share * LATE_REPLY_MARGIN
+        reply.throttled <= reply.exposed().entries * self.share * LATE_REPLY_MARGIN
     }
 
     /// At a cut. The throttles that caused it count too, if they are thin enough. If not, one of them may still be

@@ -30,7 +30,7 @@ pub(super) struct Overload {
 impl Overload {
     /// A reply counts once: entries that share a request share much of their luck.
     pub(super) fn record(&mut self, reply: Tally, watched: Tally) {
-        let (reply, watched) = (reply.as_one_entry(), watched.as_one_entry());
+        let (reply, watched) = (reply.exposed().as_one_entry(), watched.as_one_entry());
         self.throttled_share.add(reply.entries, reply.throttled);
         let by_chance = watched.entries * self.throttled_share.value();
         self.contrast.add(watched.entries, watched.throttled - by_chance);
@@ -101,6 +101,17 @@ mod tests {
         assert_eq!(verdict(after(0.1, 0.5)), (true, false));
         assert_eq!(verdict(after(0.7, 0.7)), (false, true));
         assert_eq!(after(0.7, 0.7).entries_to_skip(0.65), 0.0);
+    }
+
+    #[test]
+    fn entries_that_another_pacer_answers_for_do_not_make_chance_look_like_a_full_partition() {
+        let watched = Tally { entries: 10.0, throttled: 4.0, ..Tally::default() };
+        let mut overload = Overload::default();
+        for _ in 0..100 {
+            overload.record(Tally { entries: 100.0, sheltered: 90.0, ..watched }, watched);
+        }
+        assert!(!overload.singles_out_entries());
+        assert!((overload.throttled_share() - 0.4).abs() < 1e-9, "{}", overload.throttled_share());
     }
 
     #[test]

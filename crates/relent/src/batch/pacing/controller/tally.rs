@@ -16,9 +16,9 @@ impl Tally {
         self.cost - self.throttled_cost
     }
 
-    /// The entries that could have been throttled here. The others would make throttles look rarer than they are.
-    pub(super) fn exposed(self) -> f64 {
-        self.entries - self.sheltered
+    /// Counts only the entries that could have been throttled here. The others would make throttles look rarer than they are.
+    pub(super) fn exposed(self) -> Self {
+        Self { entries: self.entries - self.sheltered, sheltered: 0.0, ..self }
     }
 
     pub(super) fn is_all_throttled(self) -> bool {
