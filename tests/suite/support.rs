@@ -14,6 +14,7 @@ use relent::Policy;
 use relent_testkit::{DynamoDb, Kinesis, Request, Wire};
 
 pub const LOCALSTACK: &str = "http://127.0.0.1:4566";
+pub const WRITE: &str = "BatchWriteItem";
 
 pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)

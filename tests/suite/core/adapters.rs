@@ -11,7 +11,7 @@ use crate::support::*;
 #[tokio::test(start_paused = true)]
 async fn a_tag_comes_back_with_its_failure_and_with_the_checkpoint() {
     let (service, client) = dynamodb();
-    service.wire().inject("BatchWriteItem", Faults::share_of_entries(0.3, 1));
+    service.wire().inject(WRITE, Faults::share_of_entries(0.3, 1));
     let entries = || {
         (0..200)
             .map(|index| (if index == 150 { put("", 0) } else { put(index, 0) }, format!("offset {index}")))

@@ -8,8 +8,6 @@ use relent_testkit::{Capacity, DynamoDb, Limiter};
 
 use crate::support::*;
 
-pub const WRITE: &str = "BatchWriteItem";
-
 pub fn bucket(per_second: f64) -> Capacity {
     Capacity::bucket(per_second, secs(1))
 }

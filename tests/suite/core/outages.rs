@@ -217,7 +217,7 @@ async fn a_small_run_outlasts_the_sdks_attempts_if_another_is_answered_meanwhile
         relent_dynamodb::write_all_with_backoff(&client, "table", keys.map(|key| put(key, 0)))
     };
     let faults = [Fault::ServerError, Fault::None, Fault::ServerError, Fault::ServerError];
-    service.wire().inject("BatchWriteItem", Faults::script(faults));
+    service.wire().inject(WRITE, Faults::script(faults));
     let (unlucky, other) = tokio::join!(write([1, 2, 3]), write([4, 5, 6]));
     assert_eq!((unlucky.unwrap().attempts() > 9, other.unwrap().attempts()), (true, 3));
     assert_eq!(service.items("table").len(), 6);
@@ -229,9 +229,9 @@ async fn an_answer_to_an_earlier_run_does_not_make_a_later_one_wait() {
     let client = dynamodb_client(service.wire(), RetryConfig::standard());
     let writer = relent_dynamodb::Writer::new(&client, "table");
     writer.write_all(puts(3)).await.unwrap();
-    service.wire().inject("BatchWriteItem", Faults::always(Fault::ServerError));
+    service.wire().inject(WRITE, Faults::always(Fault::ServerError));
     assert_eq!(writer.write_all(puts(3)).await.unwrap_err().failures().len(), 3);
-    assert_eq!(service.wire().requests("BatchWriteItem").len(), 1 + 3);
+    assert_eq!(service.wire().requests(WRITE).len(), 1 + 3);
 }
 
 #[tokio::test(start_paused = true)]
@@ -267,7 +267,7 @@ async fn server_errors_after_the_sdks_quota_is_empty_cost_no_entry() {
     for _ in 0..60 {
         client.list_tables().send().await.unwrap_err();
     }
-    service.wire().inject("BatchWriteItem", Faults::script([Fault::Throttle, Fault::ServerError]));
+    service.wire().inject(WRITE, Faults::script([Fault::Throttle, Fault::ServerError]));
     let report = relent_dynamodb::write_all_with_backoff(&client, "table", puts(25)).await.unwrap();
     assert_eq!((report.requests(), report.sdk_retries()), (3, 0));
 }

@@ -101,7 +101,7 @@ async fn a_dynamodb_producer_that_starts_in_an_outage_learns_the_key_after_it() 
         sleep(ms(100)).await;
     }
     // With no key to go by, this failure would block the writes that are queued behind it.
-    service.wire().inject("BatchWriteItem", Faults::script([Fault::code("AccessDeniedException")]));
+    service.wire().inject(WRITE, Faults::script([Fault::code("AccessDeniedException")]));
     (300..400).for_each(|key| drop(producer.try_send(put(key, 0)).unwrap()));
     let report = producer.close(Deadline::after(secs(60))).await.unwrap();
     assert!((1..=25).contains(&report.dead_lettered()) && report.maybe_reordered() == 0, "{report:?}");
@@ -207,7 +207,7 @@ async fn a_dynamodb_producer_keeps_each_keys_order_and_outlives_a_failure_with_o
             Faults::always(if denies_key { Fault::code("AccessDeniedException") } else { Fault::None }),
         );
         let denial = Faults::script([Fault::code("AccessDeniedException")]);
-        service.wire().inject("BatchWriteItem", denial.or(Faults::share_of_entries(0.3, 1)));
+        service.wire().inject(WRITE, denial.or(Faults::share_of_entries(0.3, 1)));
         let producer: relent_dynamodb::Producer<relent_dynamodb::BatchWrite> =
             Producer::spawn(relent_dynamodb::Writer::new(&client, "table"), Seen::new().sink()).unwrap();
         assert_eq!(producer.send(put("first", 0)).await.unwrap().await.unwrap_err().cause(), Cause::Rejected);

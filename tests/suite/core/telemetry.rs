@@ -87,9 +87,7 @@ async fn metrics_match_the_report() {
     let recorder = DebuggingRecorder::new();
     let _guard = metrics::set_default_local_recorder(&recorder);
     let (service, client) = dynamodb();
-    service
-        .wire()
-        .inject("BatchWriteItem", Faults::script([Fault::LoseReply]).or(Faults::share_of_entries(0.2, 1)));
+    service.wire().inject(WRITE, Faults::script([Fault::LoseReply]).or(Faults::share_of_entries(0.2, 1)));
     let report = write_all_with_backoff(&client, "table", puts(100)).await.unwrap();
     let values = read(&recorder, "BatchWriteItem", "table");
     for (name, value) in [
@@ -161,11 +159,11 @@ async fn a_thousand_runs_in_one_outage_give_one_warning_and_a_brief_throttle_non
     let writer = relent_dynamodb::Writer::across_tables(&client)
         .policy(relent::Policy::builder().after_sdk(relent::AfterSdk::RetryTransient).build().unwrap());
     let write = |pk| writer.write_all([("table".to_owned(), put(pk, 0))]);
-    service.wire().inject("BatchWriteItem", Faults::script([Fault::RefuseEntries(vec![0])]));
+    service.wire().inject(WRITE, Faults::script([Fault::RefuseEntries(vec![0])]));
     write(0).await.unwrap();
     assert_eq!(log(), "");
 
-    service.wire().inject("BatchWriteItem", Faults::during(ms(0)..secs(2), Fault::RefuseConnection));
+    service.wire().inject(WRITE, Faults::during(ms(0)..secs(2), Fault::RefuseConnection));
     futures_util::future::try_join_all((0..1_000).map(write)).await.unwrap();
     assert_eq!(log().matches("BatchWriteItem on table is pausing").count(), 1, "{}", log());
     assert!(log().lines().count() == 2 && log().contains("recovered from an outage"), "{}", log());

@@ -82,7 +82,7 @@ async fn raw_reads_meet_the_same_limits(_: Wire, client: Client) {
 
 async fn withheld_entries_are_really_not_written(wire: Wire, client: Client) {
     let table = string_table(&client).await;
-    wire.inject("BatchWriteItem", Faults::always(Fault::RefuseEntries(vec![0, 2])));
+    wire.inject(WRITE, Faults::always(Fault::RefuseEntries(vec![0, 2])));
     let reply = client.batch_write_item().request_items(&table, puts(3)).send().await.unwrap();
     assert_eq!(reply.unprocessed_items().unwrap()[&table].len(), 2);
     assert_eq!(scan(&client, &table).await, [put(1, 1).put_request.unwrap().item]);
@@ -90,7 +90,7 @@ async fn withheld_entries_are_really_not_written(wire: Wire, client: Client) {
 
 async fn ordered_writes_and_reads_survive_faults(wire: Wire, client: Client) {
     let table = string_table(&client).await;
-    wire.inject("BatchWriteItem", Faults::script([Fault::LoseReply]).or(Faults::share_of_entries(0.3, 1)));
+    wire.inject(WRITE, Faults::script([Fault::LoseReply]).or(Faults::share_of_entries(0.3, 1)));
     wire.inject("BatchGetItem", Faults::share_of_entries(0.3, 2));
     let requests =
         (0..240).map(|index| put(index % 80, index)).chain((0..10).map(|index| delete(key(index))));
@@ -125,7 +125,7 @@ async fn transactions_are_idempotent_and_conditional(wire: Wire, client: Client)
 
 async fn a_limiter_keeps_what_it_throttles_from_the_table(wire: Wire, client: Client) {
     let table = string_table(&client).await;
-    wire.limit("BatchWriteItem", Limiter::new().total(Capacity::bucket(0.01, secs(1_000))));
+    wire.limit(WRITE, Limiter::new().total(Capacity::bucket(0.01, secs(1_000))));
     let reply = client.batch_write_item().request_items(&table, puts(25)).send().await.unwrap();
     assert_eq!(
         (reply.unprocessed_items().unwrap()[&table].len(), scan(&client, &table).await.len()),

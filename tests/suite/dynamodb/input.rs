@@ -11,8 +11,6 @@ use relent_testkit::{Fault, Faults};
 
 use crate::support::*;
 
-const WRITE: &str = "BatchWriteItem";
-
 #[tokio::test(start_paused = true)]
 async fn futures_are_send_with_borrowing_iterators_and_streams() {
     let (service, client) = dynamodb();

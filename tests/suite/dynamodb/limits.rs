@@ -7,8 +7,6 @@ use relent_testkit::{Fault, Faults};
 
 use crate::support::*;
 
-const WRITE: &str = "BatchWriteItem";
-
 #[tokio::test(start_paused = true)]
 async fn an_outage_costs_a_batch_exactly_the_clients_attempts() {
     for (retries, expected) in [

@@ -6,8 +6,6 @@ use relent_testkit::{DynamoDb, Fault, Faults};
 
 use crate::support::*;
 
-const WRITE: &str = "BatchWriteItem";
-
 fn deny_describe(service: &DynamoDb) {
     service.wire().inject("DescribeTable", Faults::always(Fault::code("AccessDeniedException")));
 }
@@ -154,7 +152,7 @@ async fn a_look_up_that_hangs_only_delays_the_run() {
 #[tokio::test(start_paused = true)]
 async fn a_late_write_is_reported_also_when_the_key_was_found_by_a_rejected_batch() {
     let (service, client) = dynamodb();
-    service.wire().inject("BatchWriteItem", Faults::script([Fault::None, Fault::ApplyLate(secs(5))]));
+    service.wire().inject(WRITE, Faults::script([Fault::None, Fault::ApplyLate(secs(5))]));
     let report = write_all_with_backoff(&client, "table", [put("k", 1), put("k", 2)]).await.unwrap();
     tokio::time::sleep(secs(9)).await;
     assert_eq!((service.items("table")[0]["v"]["N"].as_str(), report.maybe_reordered()), (Some("1"), 1));

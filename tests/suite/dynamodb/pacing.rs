@@ -10,11 +10,11 @@ use crate::support::*;
 #[tokio::test(start_paused = true)]
 async fn max_rate_covers_retries_and_clones() {
     let (service, client) = dynamodb();
-    service.wire().inject("BatchWriteItem", Faults::share_of_entries(0.1, 1));
+    service.wire().inject(WRITE, Faults::share_of_entries(0.1, 1));
     let writer = Writer::new(&client, "table").policy(attempts(20)).max_rate(200);
     let (first, _) =
         tokio::try_join!(writer.write_all(puts(1_000)), writer.clone().write_all(puts(1_000))).unwrap();
-    let requests = service.wire().requests("BatchWriteItem");
+    let requests = service.wire().requests(WRITE);
     for start in requests.iter().map(Request::sent_at) {
         let second = requests.iter().filter(|request| (start..start + secs(1)).contains(&request.sent_at()));
         assert!(second.map(Request::entry_count).sum::<usize>() <= 221);
@@ -35,7 +35,7 @@ async fn a_hot_key_is_named_by_the_accessor_alone_and_holds_up_no_other() {
         Writer::new(&client, "table").policy(attempts(20)).write_all((0..16_000).map(item)).await.unwrap();
     assert_eq!(report.advice().unwrap().hot_key(), Some("secret"));
     assert!(!format!("{report} {report:?}").contains("secret"));
-    let requests = service.wire().requests("BatchWriteItem");
+    let requests = service.wire().requests(WRITE);
     let mut sent = requests.iter().zip(keys_sent(&requests));
     let (last_other, _) = sent.rfind(|(_, keys)| keys.iter().any(|key| key != "secret")).unwrap();
     assert!(last_other.sent_at() < report.elapsed() / 3, "{:?} of {report}", last_other.sent_at());
@@ -118,7 +118,7 @@ async fn two_lone_throttles_call_for_no_advice() {
 
     let (service, client) = dynamodb();
     let lone = |at: u64| Faults::during(ms(at)..ms(at + 100), Fault::RefuseEntries(vec![0]));
-    service.wire().inject("BatchWriteItem", lone(0).or(lone(3_500)));
+    service.wire().inject(WRITE, lone(0).or(lone(3_500)));
     let slow = futures_util::stream::iter(puts(12)).zip(futures_util::stream::iter(0..)).then(
         |(item, index)| async move {
             tokio::time::sleep(ms(if index == 0 { 0 } else { 500 })).await;

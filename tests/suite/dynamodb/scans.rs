@@ -100,7 +100,7 @@ async fn a_low_ceiling_is_spent_on_rows_and_not_on_rounding_up_tiny_pages() {
 async fn a_dead_source_stops_the_copy_and_its_cursor_resumes_on_a_table_that_has_changed() {
     let (service, client) = filled(600).await;
     service.create_table("copy", "pk", None);
-    service.wire().inject("BatchWriteItem", Faults::share_of_entries(0.3, 1));
+    service.wire().inject(WRITE, Faults::share_of_entries(0.3, 1));
     let mut pages = 0..30;
     service
         .wire()

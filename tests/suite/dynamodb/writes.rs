@@ -12,8 +12,6 @@ use relent_testkit::{Fault, Faults};
 
 use crate::support::*;
 
-const WRITE: &str = "BatchWriteItem";
-
 #[tokio::test(start_paused = true)]
 async fn only_the_unprocessed_item_is_sent_again() {
     let (service, client) = dynamodb();

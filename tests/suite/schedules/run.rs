@@ -160,7 +160,7 @@ pub async fn writes(plan: &Plan) {
     );
 
     // Replaying what came back must leave the tables as a run without faults would.
-    service.wire().inject("BatchWriteItem", Faults::none());
+    service.wire().inject(WRITE, Faults::none());
     service.wire().inject("DescribeTable", Faults::none());
     let rest = account.failures().into_keys().chain(input.len() - account.unpulled..input.len());
     let replay = relent_dynamodb::Writer::across_tables(&calm).policy(attempts(20));
