@@ -103,6 +103,17 @@ async fn many_throttles_at_any_rate_on_sorted_input_are_not_taken_for_a_full_par
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_throttle_by_chance_just_after_a_full_window_is_not_taken_for_a_fall_in_capacity() {
+    for seed in [2, 4, 8] {
+        let (service, _, writer) = table(Limiter::new().total(Capacity::windows(500.0, secs(1))));
+        service.wire().set_round_trip(ms(1_500));
+        service.wire().inject(WRITE, Faults::share_of_entries(0.03, seed));
+        // The table needs 30 s, and the climb at the start takes several round trips.
+        assert_within(&writer.write_all(pairs(0..15_000)).await.unwrap(), 40.0, 1.15);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_few_throttles_that_come_at_any_rate_do_not_slow_small_runs_to_a_crawl() {
     let (service, client) = kinesis(4);
     service.wire().keep_data(false);

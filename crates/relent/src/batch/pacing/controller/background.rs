@@ -27,8 +27,8 @@ const LIMIT: f64 = 6.0;
 const STEP_SECONDS: f64 = 0.05;
 /// The excess that the test lets pass, in the same unit. It covers the error in the share.
 const ALLOWANCE: f64 = 0.45;
-/// A reply that comes after a cut is judged alone, and may have this many times the share.
-const LATE_REPLY_MARGIN: f64 = 2.5;
+/// A reply that comes after a cut is judged alone, and may be this many standard deviations above the share.
+const LATE_REPLY_MARGIN: f64 = 3.0;
 
 #[derive(Default)]
 pub(super) struct Background {
@@ -82,8 +82,10 @@ impl Background {
         self.excess > deviation * LIMIT * step.powf(0.2)
     }
 
+    /// A late reply that is not explained can lower the rate far, so even a small share must explain a lone throttle.
     pub(super) fn explains_late_reply(&self, reply: Tally) -> bool {
-        reply.throttled <= reply.exposed().entries * self.share * LATE_REPLY_MARGIN
+        let expected = reply.exposed().entries * self.share;
+        reply.throttled <= expected + (expected * (1.0 - self.share)).sqrt() * LATE_REPLY_MARGIN
     }
 
     /// At a cut. The throttles that caused it count too, if they are thin enough. If not, one of them may still be

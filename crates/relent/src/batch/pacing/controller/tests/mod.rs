@@ -205,6 +205,15 @@ fn entries_that_another_pacer_answers_for_do_not_dilute_the_background() {
 }
 
 #[test]
+fn a_small_background_explains_one_throttle_in_a_late_reply_but_not_several() {
+    let mut background = Background::default();
+    assert!(!background.explains_late_reply(reply(13.0, 1.0)));
+    background.raise_to(0.02);
+    let is_explained = [1.0, 3.0].map(|throttled| background.explains_late_reply(reply(13.0, throttled)));
+    assert_eq!(is_explained, [true, false]);
+}
+
+#[test]
 fn congestion_is_not_taken_for_background() {
     for capacity in [50.0, 500.0, 10_000.0] {
         let mut sender = Sender::new();
