@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use relent::{Jitter, Policy};
-use relent_testkit::{Fault, Faults, Limiter};
+use relent_testkit::{Capacity, Fault, Faults, Limiter};
 use tokio::time::sleep;
 
 use super::limited_table::*;
@@ -59,4 +59,17 @@ async fn an_entry_stops_waiting_once_another_call_finds_the_service_open() {
 async fn an_entry_waits_on_if_its_policy_has_no_jitter() {
     let wait = last_wait_beside_another_call(Jitter::None).await;
     assert!(wait >= secs(5), "{wait:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_closures_of_a_slow_table_are_not_taken_for_a_crowd_of_writers() {
+    for routers in 4..=6 {
+        // Each router has one entry's capacity, so about half of what is sent is throttled even while the table is open.
+        let capacity = Capacity::routers(7.0, routers, ms(1_100));
+        let limiter = Limiter::new().total(capacity).closed(secs(10), secs(10), Some(secs(16)));
+        let (service, _, writer) = table(limiter);
+        service.wire().set_round_trip(ms(200));
+        // Four routers need 293 s. The sends include the probes of some twenty closures.
+        assert_within(&writer.write_all(pairs(0..400)).await.unwrap(), 293.0 * 1.5, 4.0);
+    }
 }

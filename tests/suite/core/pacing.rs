@@ -51,7 +51,7 @@ async fn a_crowd_of_independent_writers_on_a_small_table_stores_everything() {
     };
     let (_, observed) = service.wire().observe(async { try_join_all((0..32).map(run)).await.unwrap() }).await;
     let sends: usize = observed.requests().iter().map(Request::entry_count).sum();
-    assert!(sends < 3_200 * 3 && observed.elapsed() < secs(146), "{sends} in {:?}", observed.elapsed());
+    assert!(sends < 8_500 && observed.elapsed() < secs(146), "{sends} in {:?}", observed.elapsed());
 }
 
 #[tokio::test(start_paused = true)]

@@ -261,6 +261,7 @@ impl Controller {
         if let Phase::Closed { since, request } = self.phase {
             self.meter.record(reply.accepted_cost(), false, self.scale(), now);
             if sent.number > request && !reply.is_all_throttled() {
+                self.overload.record_closure((sent.number - request) as f64);
                 self.reopen(now - since, began_with_cut, now);
             }
             return;
@@ -269,10 +270,11 @@ impl Controller {
         if is_news && sent.is_recheck {
             return self.settle_recheck(reply, now);
         }
-        let is_congested = match is_news {
+        let exceeds_background = match is_news {
             true => self.background.record(reply, self.phase == Phase::Starting, self.rate / self.entry_cost),
             false => !self.background.explains_late_reply(reply),
         };
+        let is_congested = exceeds_background || reply.throttled > 0.0 && self.is_crowded();
         if is_congested {
             self.extra.pay(self.background.unexplained_cost(reply), self.scale());
         }
@@ -322,6 +324,14 @@ impl Controller {
     /// A service at its limit goes on accepting part of what is sent, and a closed one accepts nothing.
     fn cut_may_have_been_a_closure(&self) -> bool {
         self.before_cut.is_some_and(|before| self.last_accepted < before.request)
+    }
+
+    fn is_crowded(&self) -> bool {
+        self.entries_to_skip() > 0.0
+    }
+
+    fn entries_to_skip(&self) -> f64 {
+        self.overload.entries_to_skip(self.background.share())
     }
 
     fn advance(&mut self, now: Instant) {

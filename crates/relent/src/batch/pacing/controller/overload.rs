@@ -17,6 +17,10 @@ const CROWDED: f64 = 0.6;
 const CROWD_MARGIN: f64 = 0.2;
 /// A cut then waits for one more entry's time for each step of this size above that share.
 const STEP: f64 = 0.025;
+/// A crowd lets an entry through now and then. So a closure is not its doing, if it is less likely than this by chance.
+const UNLIKELY: f64 = 0.003;
+/// The throttled share is then held to this, which leaves room for the throttles with which the next closure begins.
+const SHARE_AFTER_CLOSURE: f64 = 0.4;
 /// A share is an average over this many seconds, and at least this many replies, so that chance does not sway it.
 const MEMORY: (f64, f64) = (2.0, 30.0);
 
@@ -34,6 +38,14 @@ impl Overload {
         self.throttled_share.add(reply.entries, reply.throttled);
         let by_chance = watched.entries * self.throttled_share.value();
         self.contrast.add(watched.entries, watched.throttled - by_chance);
+    }
+
+    /// Takes in a closure that throttled this many requests in a row. A sender that took closures for a crowd would wait
+    /// out the short time in which the service is open, and so go on seeing little but throttles.
+    pub(super) fn record_closure(&mut self, requests: f64) {
+        if self.throttled_share().powf(requests) < UNLIKELY {
+            self.throttled_share.limit(SHARE_AFTER_CLOSURE);
+        }
     }
 
     pub(super) fn fade(&mut self, seconds: f64) {
@@ -66,6 +78,10 @@ struct Average {
 impl Average {
     fn add(&mut self, count: f64, sum: f64) {
         (self.count, self.sum) = (self.count + count, self.sum + sum);
+    }
+
+    fn limit(&mut self, most: f64) {
+        self.sum = self.sum.min(self.count * most);
     }
 
     fn fade(&mut self, seconds: f64) {
@@ -101,6 +117,15 @@ mod tests {
         assert_eq!(verdict(after(0.1, 0.5)), (true, false));
         assert_eq!(verdict(after(0.7, 0.7)), (false, true));
         assert_eq!(after(0.7, 0.7).entries_to_skip(0.65), 0.0);
+    }
+
+    #[test]
+    fn only_a_closure_that_outlasts_chance_rules_out_a_crowd() {
+        for (share, requests, is_crowded) in [(0.7, 5.0, true), (0.7, 30.0, false), (0.95, 30.0, true)] {
+            let mut overload = after(share, share);
+            overload.record_closure(requests);
+            assert_eq!(overload.entries_to_skip(0.0) > 0.0, is_crowded, "{share}, {requests}");
+        }
     }
 
     #[test]

@@ -80,10 +80,6 @@ impl Controller {
         self.tokens = self.tokens.min(0.0) - margin - for_crowd.min(self.rate * MAX_WAIT_SECONDS);
     }
 
-    fn entries_to_skip(&self) -> f64 {
-        self.overload.entries_to_skip(self.background.share())
-    }
-
     /// Whether the throttle that caused a cut may not have been a limit.
     fn is_doubtful(&self, before: BeforeCut, was_climbing: bool) -> bool {
         let share = self.overload.throttled_share();
@@ -197,8 +193,7 @@ impl Controller {
     /// made up for, since some of it may be congestion.
     fn measure(&self, now: Instant) -> f64 {
         let accepted = self.meter.capacity(self.scale(), now) * SAFE_SHARE;
-        let is_crowded = self.entries_to_skip() > 0.0;
-        let least = if is_crowded { self.entry_cost / MAX_WAIT_SECONDS } else { MIN_RATE };
+        let least = if self.is_crowded() { self.entry_cost / MAX_WAIT_SECONDS } else { MIN_RATE };
         (accepted / (1.0 - self.background.share() / 2.0)).max(least.min(MIN_RATE))
     }
 }
