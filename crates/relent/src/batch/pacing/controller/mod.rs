@@ -274,7 +274,7 @@ impl Controller {
             true => self.background.record(reply, self.phase == Phase::Starting, self.rate / self.entry_cost),
             false => !self.background.explains_late_reply(reply),
         };
-        let is_congested = exceeds_background || reply.throttled > 0.0 && self.is_crowded();
+        let is_congested = exceeds_background || reply.throttled > 0.0 && !self.tolerates_background();
         if is_congested {
             self.extra.pay(self.background.unexplained_cost(reply), self.scale());
         }
@@ -324,6 +324,11 @@ impl Controller {
     /// A service at its limit goes on accepting part of what is sent, and a closed one accepts nothing.
     fn cut_may_have_been_a_closure(&self) -> bool {
         self.before_cut.is_some_and(|before| self.last_accepted < before.request)
+    }
+
+    /// A crowd keeps the table full. If a recheck has found room, what looks like one may be a large background.
+    fn tolerates_background(&self) -> bool {
+        !self.is_crowded() || self.rechecks.has_found_room()
     }
 
     fn is_crowded(&self) -> bool {

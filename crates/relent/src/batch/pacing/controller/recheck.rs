@@ -21,6 +21,7 @@ pub(super) struct Rechecks {
     /// Each that finds no room doubles the doubtful cuts before the next, so a real limit costs only a few.
     failures: u32,
     skipped: u32,
+    has_found_room: bool,
 }
 
 struct Recheck {
@@ -45,6 +46,10 @@ impl Rechecks {
         let unsent = (entries - 0.5) * scale.entry_cost + gained;
         self.current = Some(Recheck { since, unsent, in_flight: 0, gained, replies: Tally::default() });
         self.skipped = 0;
+    }
+
+    pub(super) fn has_found_room(&self) -> bool {
+        self.has_found_room
     }
 
     pub(super) fn cancel(&mut self) {
@@ -73,6 +78,7 @@ impl Rechecks {
         recheck.in_flight -= 1;
         let Recheck { gained, replies, .. } = self.current.take_if(|it| it.in_flight == 0)?;
         let has_room = replies.accepted_cost() > gained + replies.cost / replies.entries * LEFT_OVER;
+        self.has_found_room |= has_room;
         self.failures = if has_room { 0 } else { self.failures + 1 };
         has_room.then_some(replies)
     }

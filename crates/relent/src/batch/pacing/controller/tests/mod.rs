@@ -275,6 +275,22 @@ fn a_cut_is_taken_back_only_if_the_service_takes_more_at_once() {
 }
 
 #[test]
+fn in_a_crowd_every_throttle_cuts_unless_a_recheck_has_found_room() {
+    for (throttled_in_recheck, is_cut) in [(3.0, true), (0.0, false)] {
+        let (mut controller, now) = after_a_doubtful_cut();
+        let recheck = controller.send(3.0, 3.0, now);
+        controller.record_reply(recheck, reply(3.0, throttled_in_recheck), now);
+        controller.background.raise_to(0.3);
+        (0..50).for_each(|_| controller.overload.record(reply(10.0, 8.0), Tally::default()));
+
+        let (cuts, now) = (controller.cuts, now + Duration::from_secs(1));
+        let sent = controller.send(4.0, 4.0, now);
+        controller.record_reply(sent, reply(4.0, 1.0), now);
+        assert_eq!(controller.cuts > cuts, is_cut, "{throttled_in_recheck}");
+    }
+}
+
+#[test]
 fn rechecks_that_find_no_room_grow_rarer() {
     let (controller, now) = after_a_doubtful_cut();
     let scale = controller.scale();
