@@ -25,6 +25,27 @@ async fn fixed_windows_are_nearly_filled() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_ends_of_small_windows_are_not_taken_for_throttles_that_come_at_any_rate() {
+    let mut sends = 0;
+    for rate in (5..15).map(f64::from) {
+        let (service, _, writer) = table(Limiter::new().total(Capacity::windows(rate, secs(1))));
+        service.wire().set_round_trip(ms(10));
+        let report = writer.write_all(pairs(0..600)).await.unwrap();
+        assert!(report.elapsed().as_secs_f64() < (600.0 / rate - 1.0) * 1.15, "{rate}: {report}");
+        sends += service.wire().requests(WRITE).iter().map(Request::entry_count).sum::<usize>();
+    }
+    // Single runs vary much, so the bound is on all ten: 1.27 sends for each entry.
+    assert!(sends < 7_620, "{sends}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn routers_that_run_dry_together_do_not_leave_the_rate_far_below_their_capacity() {
+    let (service, _, writer) = table(Limiter::new().total(Capacity::routers(300.0, 3, secs(3))));
+    service.wire().set_round_trip(ms(30));
+    assert_within(&writer.write_all(pairs(0..7_500)).await.unwrap(), 30.0, 1.25);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_table_of_five_units_is_not_hammered() {
     let (_, _, writer) = table(Limiter::new().total(bucket(5.0)));
     assert_within(&writer.write_all(pairs(0..300)).await.unwrap(), 59.0 * 1.1, 1.25);

@@ -35,6 +35,8 @@ pub(super) struct Background {
     share: f64,
     /// The entries that the share rests on.
     weight: f64,
+    /// What the share would be without the throttles that caused the latest cut.
+    share_without_cut: Option<f64>,
     accepted_in_a_row: f64,
     /// A running sum of the throttles above what the share explains: a CUSUM test.
     excess: f64,
@@ -70,7 +72,7 @@ impl Background {
         let assumed =
             if may_be_chance { START_SHARE * (START_ENTRIES / reply.entries).min(1.0) } else { 0.0 };
         let share = self.share.max(assumed);
-        let deviation = (share * (1.0 - share)).sqrt();
+        let deviation = standard_deviation(1.0, share);
         let explained = reply.entries * (share + ALLOWANCE * deviation);
         self.excess = (self.excess + reply.throttled - explained).max(0.0);
         self.latest.add(reply);
@@ -82,10 +84,10 @@ impl Background {
         self.excess > deviation * LIMIT * step.powf(0.2)
     }
 
-    /// A late reply that is not explained can lower the rate far, so even a small share must explain a lone throttle.
+    /// A late reply that is not explained can lower the rate far, so chance gets a wide margin.
     pub(super) fn explains_late_reply(&self, reply: Tally) -> bool {
-        let expected = reply.exposed().entries * self.share;
-        reply.throttled <= expected + (expected * (1.0 - self.share)).sqrt() * LATE_REPLY_MARGIN
+        let entries = reply.exposed().entries;
+        reply.throttled <= entries * self.share + standard_deviation(entries, self.share) * LATE_REPLY_MARGIN
     }
 
     /// At a cut. The throttles that caused it count too, if they are thin enough. If not, one of them may still be
@@ -98,6 +100,7 @@ impl Background {
         let entries = calm.entries + latest.entries - latest.throttled + counted;
         let throttled = calm.throttled + counted;
         let weight = self.weight.max(MEMORY_ENTRIES.0);
+        self.share_without_cut = Some(self.blend(weight, calm.throttled, entries));
         self.share = self.blend(weight, throttled, entries).min(MAX_SHARE.max(self.share));
         (self.weight, self.excess) = ((weight + entries).min(MEMORY_ENTRIES.1), 0.0);
     }
@@ -108,12 +111,19 @@ impl Background {
         self.raise_to(share.min(MAX_RECHECKED_SHARE));
     }
 
-    /// At a closure, which says nothing about the share.
-    pub(super) fn forget_latest(&mut self) {
+    /// When the throttles from the latest cut on prove to be a limit or a closure. A share that counted them would
+    /// tolerate the first throttles of the next limit, count those too, and so keep itself up.
+    pub(super) fn forget_latest_cut(&mut self) {
+        self.share = self.share_without_cut.take().map_or(self.share, |share| share.min(self.share));
         (self.latest, self.excess) = Default::default();
     }
 
     fn blend(&self, weight: f64, throttled: f64, entries: f64) -> f64 {
         (self.share * weight + throttled) / (weight + entries)
     }
+}
+
+/// Of the number of throttles among these entries, if each is throttled by chance.
+fn standard_deviation(entries: f64, share: f64) -> f64 {
+    (entries * share * (1.0 - share)).sqrt()
 }

@@ -270,11 +270,10 @@ impl Controller {
         if is_news && sent.is_recheck {
             return self.settle_recheck(reply, now);
         }
-        let exceeds_background = match is_news {
+        let is_congested = match is_news {
             true => self.background.record(reply, self.phase == Phase::Starting, self.rate / self.entry_cost),
             false => !self.background.explains_late_reply(reply),
         };
-        let is_congested = exceeds_background || reply.throttled > 0.0 && !self.tolerates_background();
         if is_congested {
             self.extra.pay(self.background.unexplained_cost(reply), self.scale());
         }
@@ -294,8 +293,8 @@ impl Controller {
         if sent.cuts == self.cuts && !self.is_closed() {
             self.overload.record(reply, watched);
         }
-        if self.overload.singles_out_entries() {
-            // They were not chance after all, so each must cause a cut.
+        if !self.may_have_background() {
+            // The throttles were not chance after all, so each must cause a cut.
             self.background = Background::default();
         }
     }
@@ -326,9 +325,9 @@ impl Controller {
         self.before_cut.is_some_and(|before| self.last_accepted < before.request)
     }
 
-    /// A crowd keeps the table full. If a recheck has found room, what looks like one may be a large background.
-    fn tolerates_background(&self) -> bool {
-        !self.is_crowded() || self.rechecks.has_found_room()
+    /// A full partition and a crowd only look like it. But a crowd leaves no room for a recheck to find.
+    fn may_have_background(&self) -> bool {
+        !self.overload.singles_out_entries() && (!self.is_crowded() || self.rechecks.has_found_room())
     }
 
     fn is_crowded(&self) -> bool {

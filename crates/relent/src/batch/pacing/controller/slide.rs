@@ -26,6 +26,11 @@ impl Slide {
         self.falls = if after < before * FALL { self.falls.saturating_add(1) } else { 0 };
     }
 
+    /// The rate before the latest cut, and before any falls in a row that led up to it.
+    pub(super) fn began_at(&self) -> f64 {
+        self.from
+    }
+
     /// If the rate is sliding: the rate to go back to.
     pub(super) fn end(&mut self, rate: f64) -> Option<f64> {
         (self.falls >= FALLS).then(|| std::mem::take(self).from.min(rate * MAX_RETURN))

@@ -96,6 +96,9 @@ impl Controller {
             self.background.learn_from_recheck(replies);
             (self.paused_until, self.tokens) = (now, self.tokens.max(0.0));
             self.take_back_cut();
+        } else if reply.is_all_throttled() {
+            // Chance can make a recheck fail, but seldom throttles a whole request of it.
+            self.background.forget_latest_cut();
         }
     }
 
@@ -139,6 +142,8 @@ impl Controller {
 
     /// A real limit is met at the same rate each time. A closure or a throttle by chance can come at any.
     fn doubt_a_change(&mut self, before: f64) {
+        // Routers that run dry together lower the rate cut by cut, and the last two may agree far below the capacity.
+        let before = if self.rechecks.has_found_room() { before.max(self.slide.began_at()) } else { before };
         let (lower, higher) = (self.rate.min(before), self.rate.max(before));
         // At the least rate a debt takes so long to pay that the next throttle can come first, every time.
         if lower < higher * AGREEMENT || self.rate <= MIN_RATE {
@@ -149,7 +154,7 @@ impl Controller {
 
     pub(super) fn close(&mut self, sent: Sent, now: Instant) {
         self.begin_phase(Phase::Closed { since: now, request: sent.number });
-        self.background.forget_latest();
+        self.background.forget_latest_cut();
         self.pause_between_probes(Duration::ZERO, now);
     }
 

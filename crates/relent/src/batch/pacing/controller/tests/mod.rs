@@ -275,6 +275,45 @@ fn a_cut_is_taken_back_only_if_the_service_takes_more_at_once() {
 }
 
 #[test]
+fn the_throttles_that_caused_a_cut_count_as_background_unless_its_recheck_is_throttled_whole() {
+    for (throttled_in_recheck, is_counted) in [(0.0, true), (2.0, true), (3.0, false)] {
+        let (mut controller, now) = after_a_doubtful_cut();
+        let recheck = controller.send(3.0, 3.0, now);
+        controller.record_reply(recheck, reply(3.0, throttled_in_recheck), now);
+        assert_eq!(controller.background_share() > 0.0, is_counted, "{throttled_in_recheck}");
+    }
+}
+
+#[test]
+fn the_throttles_that_caused_a_cut_do_not_count_as_background_if_a_closure_follows() {
+    let (mut controller, now) = after_a_doubtful_cut();
+    assert!(controller.background_share() > 0.0);
+    let now = now + Duration::from_secs(1);
+    let sent = controller.send(3.0, 3.0, now);
+    controller.record_reply(sent, reply(3.0, 3.0), now);
+    assert_eq!((controller.is_closed(), controller.background_share()), (true, 0.0));
+}
+
+#[test]
+fn measurements_that_agree_after_a_steep_fall_are_doubted_if_a_recheck_has_found_room() {
+    for (throttled_in_recheck, resumes) in [(0.0, true), (3.0, false)] {
+        let (mut controller, mut now) = after_a_doubtful_cut();
+        let recheck = controller.send(3.0, 3.0, now);
+        controller.record_reply(recheck, reply(3.0, throttled_in_recheck), now);
+        controller.rate = 1_000.0;
+        for capacity in [100.0, 95.0] {
+            now += Duration::from_secs(1);
+            let sent = controller.send(capacity + 1.0, capacity + 1.0, now);
+            (controller.meter, controller.background) = Default::default();
+            now += ROUND_TRIP;
+            controller.record_reply(sent, reply(capacity + 1.0, 1.0), now);
+        }
+        assert!((90.0..95.0).contains(&controller.rate), "{}", controller.rate);
+        assert_eq!(controller.extra.earned() > 1.0, resumes, "{}", controller.extra.earned());
+    }
+}
+
+#[test]
 fn in_a_crowd_every_throttle_cuts_unless_a_recheck_has_found_room() {
     for (throttled_in_recheck, is_cut) in [(3.0, true), (0.0, false)] {
         let (mut controller, now) = after_a_doubtful_cut();
@@ -285,6 +324,7 @@ fn in_a_crowd_every_throttle_cuts_unless_a_recheck_has_found_room() {
 
         let (cuts, now) = (controller.cuts, now + Duration::from_secs(1));
         let sent = controller.send(4.0, 4.0, now);
+        controller.watch_for_overload(sent, reply(4.0, 1.0), Tally::default());
         controller.record_reply(sent, reply(4.0, 1.0), now);
         assert_eq!(controller.cuts > cuts, is_cut, "{throttled_in_recheck}");
     }
