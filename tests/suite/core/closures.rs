@@ -73,3 +73,31 @@ async fn long_closures_of_a_slow_table_are_not_taken_for_a_crowd_of_writers() {
         assert_within(&writer.write_all(pairs(0..400)).await.unwrap(), 293.0 * 1.5, 4.0);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_closure_as_long_as_the_last_two_gets_few_probes_and_is_seen_to_end_as_soon() {
+    let limiter = Limiter::new().total(bucket(20.0)).closed(secs(5), secs(20), Some(secs(25)));
+    let (service, _, writer) = table(limiter);
+    service.wire().set_round_trip(ms(10));
+    writer.write_all(pairs(0..400)).await.unwrap();
+
+    let requests = service.wire().requests(WRITE);
+    let probes =
+        |from, to| requests.iter().filter(|it| (secs(from)..secs(to)).contains(&it.sent_at())).count();
+    assert!(probes(56, 75) * 3 <= probes(6, 25), "{}, {}", probes(56, 75), probes(6, 25));
+    let first_after = requests.iter().find(|it| it.sent_at() >= secs(75) && !it.applied().is_empty());
+    assert!(first_after.unwrap().sent_at() <= ms(75_600));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_table_that_is_mostly_closed_uses_up_no_entrys_attempts() {
+    for routers in [4, 5] {
+        let capacity = Capacity::routers(6.0, routers, ms(1_100));
+        let limiter = Limiter::new().total(capacity).closed(secs(4), secs(20), Some(secs(24)));
+        let (service, _, writer) = table(limiter);
+        service.wire().set_round_trip(ms(200));
+        writer.write_all(pairs(0..400)).await.unwrap();
+        let stored: usize = service.wire().requests(WRITE).iter().map(|it| it.applied().len()).sum();
+        assert_eq!(stored, 400);
+    }
+}

@@ -6,6 +6,7 @@ mod limited_table;
 mod outages;
 mod pacing;
 mod producer;
+mod request_sizes;
 mod retry;
 mod sdk;
 mod telemetry;

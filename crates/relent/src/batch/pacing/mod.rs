@@ -37,13 +37,15 @@ struct State {
     answered_at: Option<Instant>,
 }
 
-/// The cost that a run has to send.
+/// What a run has to send.
 #[derive(Clone, Copy)]
 pub(super) struct Demand {
-    /// Of its next request.
+    /// The cost of its next request, if nothing held it back.
     pub(super) request: f64,
-    /// Of all that it is known to have left.
+    /// The cost of all that it is known to have left.
     pub(super) load: f64,
+    /// The calls that it may start before one ends. There is at least one.
+    pub(super) free_calls: f64,
 }
 
 impl Pacer {
@@ -52,11 +54,12 @@ impl Pacer {
         Self(Arc::new(Mutex::new(State { controller, turns, keys, heavy_keys, answered_at: None })))
     }
 
-    /// What a run may send. If that is too little, it gets a place in the queue.
+    /// What a run may send in its next request. If that is too little, it gets a place in the queue.
     pub(super) fn ask(&self, demand: Demand, place: &mut Place, waker: &Waker, now: Instant) -> Allowance {
         let State { controller, turns, .. } = &mut *lock(&self.0);
         controller.expect_load(demand.load);
-        turns.ask(place, waker, now, || controller.allowance(demand.request, now))
+        let allowance = turns.ask(place, waker, now, || controller.allowance(demand.request, now));
+        Allowance { cost: controller.request_cost(allowance.cost, demand, now), ..allowance }
     }
 
     pub(super) fn leave(&self, place: &mut Place, now: Instant) {

@@ -15,6 +15,8 @@ use crate::batch::pacing::{Allowance, Demand};
 pub(in crate::batch::engine) struct Room {
     pub(in crate::batch::engine) entries: usize,
     pub(in crate::batch::engine) cost: f64,
+    /// The calls that the run may start now, this one included.
+    pub(in crate::batch::engine) free_calls: usize,
     /// Once any queue is due, each may take its burst.
     pub(in crate::batch::engine) may_burst: bool,
 }
@@ -51,7 +53,7 @@ impl Queues {
             return self.next_group(entries, now);
         }
         // One queue that is due sets off a request, and the others add what they can afford.
-        let (mut offers, due) = self.ask_pacers(unsettled, now);
+        let (mut offers, due) = self.ask_pacers(unsettled, room.free_calls as f64, now);
         if due.is_none_or(|due| now < due) {
             return Packed::Wait(due);
         }
@@ -73,7 +75,7 @@ impl Queues {
         for (number, queue) in self.queues.iter_mut().enumerate() {
             if is_asking && number == home {
                 let cost = group.ids.iter().map(|id| entries[*id].cost).sum();
-                let demand = Demand { request: cost, load: cost };
+                let demand = Demand { request: cost, load: cost, free_calls: 1.0 };
                 due = queue.pacer.ask(demand, &mut queue.place, &self.waker, now).due;
             } else {
                 queue.pacer.leave(&mut queue.place, now);
@@ -85,7 +87,7 @@ impl Queues {
     }
 
     /// Each queue's offer, and when the first is due.
-    fn ask_pacers(&mut self, unsettled: u64, now: Instant) -> (Vec<Offer>, Option<Instant>) {
+    fn ask_pacers(&mut self, unsettled: u64, free_calls: f64, now: Instant) -> (Vec<Offer>, Option<Instant>) {
         let (mut offers, mut first_due) = (vec![Offer::default(); self.queues.len()], None);
         let (waker, max_entries) = (&self.waker, self.limits.max_entries as f64);
         let one_request =
@@ -93,7 +95,7 @@ impl Queues {
         // The entries that are ready stand for the rest.
         let load_per_ready = unsettled as f64 / self.ready.max(1) as f64;
         let ask = |queue: &mut CapacityQueue, request: f64| {
-            let demand = Demand { request, load: queue.ready.cost * load_per_ready };
+            let demand = Demand { request, load: queue.ready.cost * load_per_ready, free_calls };
             let allowance = (request > 0.0).then(|| queue.pacer.ask(demand, &mut queue.place, waker, now));
             if allowance.is_none() {
                 queue.pacer.leave(&mut queue.place, now);

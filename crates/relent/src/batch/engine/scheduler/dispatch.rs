@@ -140,15 +140,19 @@ impl Scheduler {
         self.backlog.ordering.has_keyless() && !(self.outages.held.is_empty() && self.suspects.ids.is_empty())
     }
 
-    fn must_wait_for_an_event(&self) -> bool {
+    fn free_calls(&self) -> usize {
         let one_at_a_time =
             self.backlog.ordering.has_keyless() || self.outages.is_ongoing() || self.suspects.is_searching;
         let max_in_flight = if one_at_a_time { 1 } else { self.settings.max_in_flight };
+        max_in_flight.saturating_sub(self.calls.in_flight)
+    }
+
+    fn must_wait_for_an_event(&self) -> bool {
         self.needs_keys()
             || self.is_held_up
             || self.has_stale_keys && !self.backlog.queues.has_groups()
             || self.might_overtake_held()
-            || self.calls.in_flight >= max_in_flight
+            || self.free_calls() == 0
             || self.calls.bytes_in_flight >= MAX_BYTES_IN_FLIGHT
     }
 
@@ -195,6 +199,7 @@ impl Scheduler {
         let room = Room {
             entries: self.next_request_size.unwrap_or(if is_probe { 1 } else { self.limits.max_entries }),
             cost: ceiling.map_or(f64::INFINITY, |ceiling| ceiling.cost),
+            free_calls: self.free_calls(),
             // A run of about one request gains nothing from starting slowly.
             may_burst: self.is_only_request(self.limits.max_bytes / 10),
         };

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, SAVED_SECONDS};
+use super::{Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, SAVED_SECONDS, spread};
+use crate::batch::pacing::Demand;
 use crate::retry::deadline::later;
 
-/// Entries wait for this many seconds' worth, so that requests are not tiny.
+/// A paced request has this many seconds' worth. Entries wait for that, so that requests are not tiny.
 const BATCH_SECONDS: f64 = 0.015;
 /// A run of one request may overdraw the rate by this many seconds' worth, rather than be split.
 const BURST_SECONDS: f64 = 0.11;
@@ -55,7 +56,7 @@ impl Controller {
             return Allowance::none_until(due);
         }
         let cost = self.tokens + self.sendable_extra(now);
-        let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned().min(self.spread.size()) / 2.0;
+        let worth_sending = self.batch().unwrap_or_else(|| self.extra.earned().min(self.spread.size()) / 2.0);
         let missing = (waiting.min(worth_sending).min(room) - cost).min(self.tokens_left_to_save());
         let mut due = now;
         if missing > 1e-6 {
@@ -64,6 +65,25 @@ impl Controller {
             due = next_overdue.into_iter().fold(later(now, wait.max(Duration::from_micros(1))), Instant::min);
         }
         Allowance { cost: cost.min(room), burst, due, is_probe: false }
+    }
+
+    /// The part of an allowed `cost` that goes in the next request. A request meets one router, which has only a share of
+    /// the capacity. So a run that is held back anyway sends small ones, as far as it has calls to spare.
+    pub(in crate::batch::pacing) fn request_cost(&self, cost: f64, demand: Demand, now: Instant) -> f64 {
+        // A recheck that went to several routers would find room even when most are dry.
+        let is_recheck = now < self.paused_until;
+        match self.batch() {
+            Some(batch) if cost < demand.request && !is_recheck => {
+                cost.min(batch.max(cost / demand.free_calls))
+            }
+            _ => cost,
+        }
+    }
+
+    /// The cost of a paced request, once there is a rate. The extra counts, as the rate may be far too low.
+    fn batch(&self) -> Option<f64> {
+        let extra_per_second = self.extra.earned() / self.scale().round_trip.max(spread::BURST_SECONDS);
+        self.rate().map(|rate| (rate + extra_per_second) * BATCH_SECONDS)
     }
 
     /// Whether what has been sent has about used up the safe rate.
@@ -84,7 +104,7 @@ impl Controller {
         // After a cut, a few entries show as well as many whether the service takes more. Over a long round trip, the wait
         // for their reply pays only if another long closure may have begun, which would cost all in flight an attempt.
         let is_worth_waiting = round_trip.as_secs_f64() <= LONG_ROUND_TRIP_SECONDS
-            || self.has_closed_for_long && self.cut_may_have_been_a_closure();
+            || !self.long_closures.is_empty() && self.cut_may_have_been_a_closure();
         if self.awaits_acceptance_after_cut() && is_worth_waiting {
             return self.entry_cost * FEW_ENTRIES;
         }

@@ -5,6 +5,7 @@
 
 mod allowance;
 mod background;
+mod closures;
 mod extra;
 mod in_flight;
 mod meter;
@@ -24,6 +25,7 @@ use tokio::time::Instant;
 
 pub(in crate::batch) use self::allowance::Allowance;
 use self::background::Background;
+use self::closures::LongClosures;
 use self::extra::{Extra, Scale};
 use self::in_flight::InFlight;
 use self::meter::Meter;
@@ -44,6 +46,8 @@ const SAVED_SECONDS: f64 = 0.5;
 const IDLE_KEY_SECONDS: f64 = 0.9;
 /// However slow the service seems, no one entry holds up the next for longer: a cost or a rate may be wrong.
 const MAX_WAIT_SECONDS: f64 = 5.0;
+/// Two measurements agree if the lower is this share of the higher.
+const AGREEMENT: f64 = 0.87;
 /// A request of this many entries is not throttled whole by a limit on entries that has just shown no strain.
 const LARGE_REQUEST: f64 = 16.0;
 /// The entries in flight when nothing shows that the service has room for more.
@@ -77,7 +81,6 @@ pub(super) struct Controller {
     before_cut: Option<BeforeCut>,
     /// The number of the latest request that had something accepted.
     last_accepted: u64,
-    has_closed_for_long: bool,
     last_reply_had_throttles: bool,
     /// The usual cost of one entry.
     entry_cost: f64,
@@ -87,6 +90,7 @@ pub(super) struct Controller {
     extra: Extra,
     spread: Spread,
     meter: Meter,
+    long_closures: LongClosures,
     overload: Overload,
     overshoot: Overshoot,
     rechecks: Rechecks,
@@ -152,7 +156,6 @@ impl Controller {
             cuts: 0,
             before_cut: None,
             last_accepted: 0,
-            has_closed_for_long: false,
             last_reply_had_throttles: false,
             entry_cost: 0.0,
             load: Some(0.0),
@@ -160,6 +163,7 @@ impl Controller {
             extra: Extra::new(start_window, now),
             spread: Spread::default(),
             meter: Meter::default(),
+            long_closures: LongClosures::default(),
             overload: Overload::default(),
             overshoot: Overshoot::default(),
             rechecks: Rechecks::default(),

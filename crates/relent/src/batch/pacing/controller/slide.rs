@@ -2,6 +2,7 @@
 //!
 //! One cut brings the rate under a real limit. A service that closes for part of every second, whatever it is sent,
 //! accepts only part of any rate. Each measurement is then lower than the last, and the rate would slide to nothing.
+//! Routers that run dry one after another start a slide too.
 
 /// A rate below this share of the last has fallen.
 const FALL: f64 = 0.98;

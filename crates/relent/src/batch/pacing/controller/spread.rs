@@ -9,7 +9,7 @@ use super::extra::{Extra, Scale};
 use crate::retry::bucket::Bucket;
 
 /// This many seconds' worth may go at once. So over a shorter round trip there is nothing to spread.
-const BURST_SECONDS: f64 = 0.1;
+pub(super) const BURST_SECONDS: f64 = 0.1;
 /// It goes out this much faster than one turn in a round trip, which leaves it room to grow.
 const HEADROOM: f64 = 1.2;
 

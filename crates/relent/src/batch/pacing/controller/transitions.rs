@@ -5,8 +5,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::background::MAX_RECHECKED_SHARE;
+use super::closures::LONG_CLOSURE_SECONDS;
 use super::{
-    BeforeCut, Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, MAX_WAIT_SECONDS, Phase, Sent, Tally,
+    AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, MAX_WAIT_SECONDS, Phase, Sent,
+    Tally,
 };
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
@@ -18,16 +20,9 @@ const MIN_RATE: f64 = 4.5;
 const PAUSE_SECONDS: f64 = 0.12;
 /// After a cut, the service gets time to save at least this much of an entry. It has about half of one already.
 const MIN_MARGIN: f64 = 0.7;
-/// Two measurements agree if the lower is this share of the higher. If not, the search for more resumes at once.
-const AGREEMENT: f64 = 0.87;
-/// It resumes from this share of their difference. If the new one was right, that is all that is wasted.
+/// If two measurements disagree, the search for more resumes at once, from this share of their difference. If the new one
+/// was right, that is all that is wasted.
 const RETRIED_SHARE: f64 = 0.17;
-/// The time between the probes of a closed service, in seconds.
-const PROBE_GAP: (f64, f64) = (0.25, 0.6);
-/// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
-const PROBE_GAP_SHARE: f64 = 0.2;
-/// On a slow service it is the time for this many entries: a probe that comes before one is saved is bound to be throttled.
-const PROBE_GAP_ENTRIES: f64 = 1.25;
 /// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
 const MISSED_ENTRIES: f64 = 3.0;
 /// A climb causes few throttles. If this much more is throttled than the background explains, there is another cause.
@@ -36,8 +31,6 @@ const UNEXPLAINED_SHARE: f64 = 0.4;
 const CLIMB_SHARE: f64 = 0.15;
 /// A cut that keeps this share of the rate is not worth a recheck.
 const SMALL_CUT: f64 = 0.95;
-/// A closure of more than this many seconds is not the rest of a full window, so the sender did not cause it.
-const LONG_CLOSURE_SECONDS: f64 = 1.5;
 
 impl Controller {
     pub(in crate::batch::pacing) fn is_near_or_above(&self, rate: f64) -> bool {
@@ -61,7 +54,9 @@ impl Controller {
         }
         self.overshoot.record_cut(before.rate - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
-        if self.is_doubtful(before, was_climbing) {
+        // Where requests are small, a few throttles by chance can end the first climb far below the capacity.
+        let is_weak_first_cut = before.rate == 0.0 && reply.throttled <= FEW_ENTRIES;
+        if self.is_doubtful(before, was_climbing && !is_weak_first_cut) {
             self.rechecks.begin(self.last_sent, self.overload.throttled_share(), self.scale(), now);
         }
     }
@@ -159,16 +154,18 @@ impl Controller {
     }
 
     pub(super) fn pause_between_probes(&mut self, closed_for: Duration, now: Instant) {
-        let for_entries = self.rate().map_or(0.0, |rate| self.entry_cost * PROBE_GAP_ENTRIES / rate);
-        let gap = (closed_for.as_secs_f64() * PROBE_GAP_SHARE).clamp(PROBE_GAP.0, PROBE_GAP.1);
-        self.paused_until = now + Duration::from_secs_f64(gap.max(for_entries.min(MAX_WAIT_SECONDS)));
+        let gap = self.long_closures.probe_gap(closed_for.as_secs_f64(), self.scale());
+        self.paused_until = now + Duration::from_secs_f64(gap);
     }
 
     pub(super) fn reopen(&mut self, closed_for: Duration, began_with_cut: bool, now: Instant) {
         (self.tokens, self.paused_until) = (0.0, now);
         // The probe that found it open took a round trip.
-        let is_long = closed_for.as_secs_f64() - self.scale().round_trip > LONG_CLOSURE_SECONDS;
-        self.has_closed_for_long |= is_long;
+        let length = closed_for.as_secs_f64() - self.scale().round_trip;
+        let is_long = length > LONG_CLOSURE_SECONDS;
+        if is_long {
+            self.long_closures.record(length);
+        }
         if self.rate == 0.0 {
             // The start window has just proved too large.
             self.extra.limit(self.entry_cost * FEW_ENTRIES);

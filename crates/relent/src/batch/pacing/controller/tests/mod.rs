@@ -247,6 +247,21 @@ fn a_few_throttles_do_not_end_the_start_but_many_do() {
     }
 }
 
+#[test]
+fn a_first_cut_is_rechecked_if_few_throttles_caused_it() {
+    for (entries, is_rechecked) in [(2.0, true), (20.0, false)] {
+        let mut now = Instant::now();
+        let mut controller = Controller::starting(entries, now);
+        for throttled in [0.0, 0.0, 0.0, 0.0, entries] {
+            let sent = controller.send(entries + 1.0, entries + 1.0, now);
+            now += ROUND_TRIP;
+            controller.record_reply(sent, reply(entries + 1.0, throttled), now);
+        }
+        assert_eq!(controller.phase, Phase::Paced);
+        assert_eq!(controller.allowance(25.0, now).due == now, is_rechecked, "{entries}");
+    }
+}
+
 /// A table that is paced at 1,000 entries a second, whose latest request was throttled by half.
 fn after_a_doubtful_cut() -> (Controller, Instant) {
     let mut sender = Sender::new();
