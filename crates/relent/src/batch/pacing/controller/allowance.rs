@@ -8,7 +8,7 @@ use super::{Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, SAVED_SECONDS, spr
 use crate::batch::pacing::Demand;
 use crate::retry::deadline::later;
 
-/// A paced request has this many seconds' worth. Entries wait for that, so that requests are not tiny.
+/// A paced request has about this many seconds' worth. Entries wait for that, so that requests are not tiny.
 const BATCH_SECONDS: f64 = 0.015;
 /// A run of one request may overdraw the rate by this many seconds' worth, rather than be split.
 const BURST_SECONDS: f64 = 0.11;
@@ -56,7 +56,7 @@ impl Controller {
             return Allowance::none_until(due);
         }
         let cost = self.tokens + self.sendable_extra(now);
-        let worth_sending = self.batch().unwrap_or_else(|| self.extra.earned().min(self.spread.size()) / 2.0);
+        let worth_sending = self.rate * BATCH_SECONDS + self.extra.earned().min(self.spread.size()) / 2.0;
         let missing = (waiting.min(worth_sending).min(room) - cost).min(self.tokens_left_to_save());
         let mut due = now;
         if missing > 1e-6 {
@@ -72,18 +72,14 @@ impl Controller {
     pub(in crate::batch::pacing) fn request_cost(&self, cost: f64, demand: Demand, now: Instant) -> f64 {
         // A recheck that went to several routers would find room even when most are dry.
         let is_recheck = now < self.paused_until;
-        match self.batch() {
-            Some(batch) if cost < demand.request && !is_recheck => {
-                cost.min(batch.max(cost / demand.free_calls))
-            }
-            _ => cost,
+        if self.rate == 0.0 || cost >= demand.request || is_recheck {
+            return cost;
         }
-    }
-
-    /// The cost of a paced request, once there is a rate. The extra counts, as the rate may be far too low.
-    fn batch(&self) -> Option<f64> {
+        // The extra counts, as the rate may be far too low.
         let extra_per_second = self.extra.earned() / self.scale().round_trip.max(spread::BURST_SECONDS);
-        self.rate().map(|rate| (rate + extra_per_second) * BATCH_SECONDS)
+        let batch = (self.rate + extra_per_second) * BATCH_SECONDS;
+        // Equal parts leave no remainder that is too small to be worth a request.
+        cost / (cost / batch).floor().min(demand.free_calls).max(1.0)
     }
 
     /// Whether what has been sent has about used up the safe rate.

@@ -80,14 +80,14 @@ impl Background {
             self.calm.add(std::mem::take(&mut self.latest));
         }
         // A large reply moves the sum in one large step, so it gets a little more room.
-        let step = reply.entries.max(entries_per_second * STEP_SECONDS);
-        self.excess > deviation * LIMIT * step.powf(0.2)
+        self.excess > deviation * LIMIT * step(reply.entries, entries_per_second).powf(0.2)
     }
 
     /// A late reply that is not explained can lower the rate far, so chance gets a wide margin.
-    pub(super) fn explains_late_reply(&self, reply: Tally) -> bool {
+    pub(super) fn explains_late_reply(&self, reply: Tally, entries_per_second: f64) -> bool {
         let entries = reply.exposed().entries;
-        reply.throttled <= entries * self.share + standard_deviation(entries, self.share) * LATE_REPLY_MARGIN
+        let deviation = standard_deviation(step(entries, entries_per_second), self.share);
+        reply.throttled <= entries * self.share + deviation * LATE_REPLY_MARGIN
     }
 
     /// At a cut. The throttles that caused it count too, if they are thin enough. If not, one of them may still be
@@ -121,6 +121,11 @@ impl Background {
     fn blend(&self, weight: f64, throttled: f64, entries: f64) -> f64 {
         (self.share * weight + throttled) / (weight + entries)
     }
+}
+
+/// The entries that a reply's room for chance is worked out from.
+fn step(entries: f64, entries_per_second: f64) -> f64 {
+    entries.max(entries_per_second * STEP_SECONDS)
 }
 
 /// Of the number of throttles among these entries, if each is throttled by chance.

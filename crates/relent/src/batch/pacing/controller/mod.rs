@@ -274,9 +274,11 @@ impl Controller {
         if is_news && sent.is_recheck {
             return self.settle_recheck(reply, now);
         }
+        // After a fresh start, a late reply can come before the cost of an entry is known.
+        let entries_per_second = if self.entry_cost > 0.0 { self.rate / self.entry_cost } else { 0.0 };
         let is_congested = match is_news {
-            true => self.background.record(reply, self.phase == Phase::Starting, self.rate / self.entry_cost),
-            false => !self.background.explains_late_reply(reply),
+            true => self.background.record(reply, self.phase == Phase::Starting, entries_per_second),
+            false => !self.background.explains_late_reply(reply, entries_per_second),
         };
         if is_congested {
             self.extra.pay(self.background.unexplained_cost(reply), self.scale());

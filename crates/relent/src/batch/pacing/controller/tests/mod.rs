@@ -152,6 +152,16 @@ fn a_reply_from_before_a_fresh_start_calls_for_no_cut() {
 }
 
 #[test]
+fn a_reply_without_throttles_from_before_a_given_rate_leaves_it_as_it_is() {
+    let (limits, now) = (Limits::new("Test", 25), Instant::now());
+    let mut controller = Controller::new(&limits, now);
+    let old = controller.send(5.0, 5.0, now);
+    controller.replace(Controller::at_rate(&limits, 800.0, now));
+    controller.record_reply(old, reply(5.0, 0.0), now + ROUND_TRIP);
+    assert_eq!(controller.rate(), Some(800.0));
+}
+
+#[test]
 fn a_late_reply_that_lowers_the_rate_does_not_lengthen_the_pause() {
     let mut sender = Sender::new();
     sender.run(1, |_, entries| entries);
@@ -207,10 +217,19 @@ fn entries_that_another_pacer_answers_for_do_not_dilute_the_background() {
 #[test]
 fn a_small_background_explains_one_throttle_in_a_late_reply_but_not_several() {
     let mut background = Background::default();
-    assert!(!background.explains_late_reply(reply(13.0, 1.0)));
+    assert!(!background.explains_late_reply(reply(13.0, 1.0), 100.0));
     background.raise_to(0.02);
-    let is_explained = [1.0, 3.0].map(|throttled| background.explains_late_reply(reply(13.0, throttled)));
+    let is_explained =
+        [1.0, 3.0].map(|throttled| background.explains_late_reply(reply(13.0, throttled), 100.0));
     assert_eq!(is_explained, [true, false]);
+}
+
+#[test]
+fn a_small_late_reply_gets_more_room_for_chance_at_a_high_rate() {
+    let mut background = Background::default();
+    background.raise_to(0.03);
+    let is_explained = [100.0, 500.0].map(|rate| background.explains_late_reply(reply(8.0, 2.0), rate));
+    assert_eq!(is_explained, [false, true]);
 }
 
 #[test]
