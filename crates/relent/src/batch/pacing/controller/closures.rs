@@ -4,10 +4,10 @@
 //! and they would use up the attempts of some.
 
 use super::extra::Scale;
-use super::{AGREEMENT, MAX_WAIT_SECONDS};
+use super::{MAX_WAIT_SECONDS, agree};
 
 /// A closure of more than this many seconds is not the rest of a full window, so the sender did not cause it.
-pub(super) const LONG_CLOSURE_SECONDS: f64 = 1.5;
+const LONG_CLOSURE_SECONDS: f64 = 1.5;
 /// The time between the probes of a closed service, in seconds.
 const PROBE_GAP: (f64, f64) = (0.25, 0.6);
 /// Within those bounds, the gap is this share of the closure so far, which bounds the delay in seeing it end.
@@ -24,10 +24,14 @@ pub(super) struct LongClosures {
 }
 
 impl LongClosures {
-    pub(super) fn record(&mut self, seconds: f64) {
-        let (shorter, longer) = (self.latest.min(seconds), self.latest.max(seconds));
-        self.expected = if shorter > longer * AGREEMENT { shorter } else { 0.0 };
-        self.latest = seconds;
+    /// Takes in a closure, and returns whether it was long.
+    pub(super) fn record(&mut self, seconds: f64) -> bool {
+        let is_long = seconds > LONG_CLOSURE_SECONDS;
+        if is_long {
+            self.expected = if agree(self.latest, seconds) { self.latest.min(seconds) } else { 0.0 };
+            self.latest = seconds;
+        }
+        is_long
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -52,7 +56,9 @@ mod tests {
     /// The probes that a closure of this length takes after `earlier` ones, and how late the last of them is.
     fn probe(earlier: &[f64], length: f64) -> (u32, f64) {
         let mut closures = LongClosures::default();
-        earlier.iter().for_each(|seconds| closures.record(*seconds));
+        for seconds in earlier {
+            closures.record(*seconds);
+        }
         let (mut probes, mut seconds) = (0, 0.0);
         while seconds < length {
             seconds += closures.probe_gap(seconds, Scale { rate: 100.0, entry_cost: 1.0, round_trip: 0.01 });

@@ -383,3 +383,7 @@ impl Controller {
         self.extra.earn(earning, self.in_flight.extra, sent.at, self.scale(), now);
     }
 }
+
+fn agree(one: f64, other: f64) -> bool {
+    one.min(other) >= one.max(other) * AGREEMENT
+}

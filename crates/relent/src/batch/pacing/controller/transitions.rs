@@ -5,10 +5,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::background::MAX_RECHECKED_SHARE;
-use super::closures::LONG_CLOSURE_SECONDS;
 use super::{
     AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, MAX_WAIT_SECONDS, Phase, Sent,
-    Tally,
+    Tally, agree,
 };
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
@@ -54,9 +53,7 @@ impl Controller {
         }
         self.overshoot.record_cut(before.rate - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
-        // Where requests are small, a few throttles by chance can end the first climb far below the capacity.
-        let is_weak_first_cut = before.rate == 0.0 && reply.throttled <= FEW_ENTRIES;
-        if self.is_doubtful(before, was_climbing && !is_weak_first_cut) {
+        if self.is_doubtful(before, reply, was_climbing) {
             self.rechecks.begin(self.last_sent, self.overload.throttled_share(), self.scale(), now);
         }
     }
@@ -76,9 +73,13 @@ impl Controller {
     }
 
     /// Whether the throttle that caused a cut may not have been a limit.
-    fn is_doubtful(&self, before: BeforeCut, was_climbing: bool) -> bool {
+    fn is_doubtful(&self, before: BeforeCut, reply: Tally, was_climbing: bool) -> bool {
         let share = self.overload.throttled_share();
-        let is_routine = was_climbing || before.rate > 0.0 && self.rate >= before.rate * SMALL_CUT;
+        let is_routine = match before.rate > 0.0 {
+            true => was_climbing || self.rate >= before.rate * SMALL_CUT,
+            // Where requests are small, a few throttles by chance can end the first climb far below the capacity.
+            false => was_climbing && reply.throttled > FEW_ENTRIES,
+        };
         let is_expected = is_routine && share <= self.background.share() + UNEXPLAINED_SHARE
             || self.is_near_or_above(self.documented_rate);
         !is_expected && share < MAX_RECHECKED_SHARE && !self.overload.singles_out_entries()
@@ -139,10 +140,9 @@ impl Controller {
     fn doubt_a_change(&mut self, before: f64) {
         // Routers that run dry together lower the rate cut by cut, and the last two may agree far below the capacity.
         let before = if self.rechecks.has_found_room() { before.max(self.slide.began_at()) } else { before };
-        let (lower, higher) = (self.rate.min(before), self.rate.max(before));
         // At the least rate a debt takes so long to pay that the next throttle can come first, every time.
-        if lower < higher * AGREEMENT || self.rate <= MIN_RATE {
-            self.extra.resume((higher - lower) * self.scale().round_trip * RETRIED_SHARE);
+        if !agree(self.rate, before) || self.rate <= MIN_RATE {
+            self.extra.resume((self.rate - before).abs() * self.scale().round_trip * RETRIED_SHARE);
             self.extra.hurry();
         }
     }
@@ -161,11 +161,7 @@ impl Controller {
     pub(super) fn reopen(&mut self, closed_for: Duration, began_with_cut: bool, now: Instant) {
         (self.tokens, self.paused_until) = (0.0, now);
         // The probe that found it open took a round trip.
-        let length = closed_for.as_secs_f64() - self.scale().round_trip;
-        let is_long = length > LONG_CLOSURE_SECONDS;
-        if is_long {
-            self.long_closures.record(length);
-        }
+        let is_long = self.long_closures.record(closed_for.as_secs_f64() - self.scale().round_trip);
         if self.rate == 0.0 {
             // The start window has just proved too large.
             self.extra.limit(self.entry_cost * FEW_ENTRIES);
