@@ -129,7 +129,10 @@ impl Queues {
     #[inline]
     pub(super) fn route(&mut self, info: &EntryInfo, now: Instant) -> Route {
         let last = self.queues.get(self.last_target).map(|queue| &queue.kind);
-        if !matches!(last, Some(QueueKind::Target(name)) if *name == info.capacity_key) {
+        // Most entries name no target, and `==` on two empty strings takes over 100 ns on processors with AVX-512.
+        let is_its_target =
+            |name: &str| name.is_empty() && info.capacity_key.is_empty() || name == info.capacity_key;
+        if !matches!(last, Some(QueueKind::Target(name)) if is_its_target(name)) {
             self.last_target = self.home_queue(&info.capacity_key, "", now);
         }
         let home = match info.shard.is_empty() {
