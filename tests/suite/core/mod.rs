@@ -1,4 +1,5 @@
 mod adapters;
+mod backoff;
 mod breaker;
 mod closures;
 mod jitter;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::entries::{Entries, Entry, Id, State};
+use super::entries::{EarlyEnd, Entries, Entry, Id, State};
 use super::ledger::{Failed, Ledger};
 use super::ordering::{Ordering, Place};
 use super::queues::{Group, Queues};
@@ -14,9 +14,6 @@ use crate::batch::api::{BatchError, Blame, EntryInfo, Limits, OrderKey};
 use crate::batch::settings::Settings;
 use crate::batch::{Failure, InputError};
 use crate::retry::deadline::later;
-
-/// How often an entry that waits on a closed service checks whether any other entry has found it open.
-pub(super) const OPENING_CHECK: Duration = Duration::from_millis(500);
 
 /// Which kinds of failure have a sink.
 #[derive(Clone, Copy)]
@@ -135,8 +132,8 @@ impl Backlog {
                 self.ready_awaiting_look_up += awaits_look_up;
                 self.queues.push(id, entry);
             }
-            State::BackingOff { until, ends_on_opening } => {
-                let next_check = if ends_on_opening { until.min(self.now + OPENING_CHECK) } else { until };
+            State::BackingOff { until, early_end } => {
+                let next_check = early_end.map_or(until, |end| until.min(self.now + end.check_interval()));
                 self.queues.back_off(id, next_check);
             }
             _ => {}
@@ -153,12 +150,17 @@ impl Backlog {
         self.push_group(Group { ids, not_before: self.now, is_paid_for: true });
     }
 
-    /// Readies the entries whose backoff is over, or whose service has opened.
+    /// Readies the entries whose backoff is over, or ends early.
     pub(super) fn end_backoffs(&mut self) {
+        let is_idle = self.queues.ready_size().0 == 0;
         while let Some(id) = self.queues.pop_backed_off(self.now) {
             let Some(&Entry { state, route, .. }) = self.entries.get(id) else { continue };
-            let keeps_waiting = matches!(state, State::BackingOff { until, .. } if self.now < until)
-                && self.queues.is_closed(route);
+            let keeps_waiting = match state {
+                State::BackingOff { until, early_end } if self.now < until => {
+                    early_end == Some(EarlyEnd::IdleRun) && !is_idle || self.queues.is_closed(route)
+                }
+                _ => false,
+            };
             self.set_state(id, if keeps_waiting { state } else { State::Ready });
         }
     }

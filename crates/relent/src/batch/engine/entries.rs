@@ -27,8 +27,7 @@ pub(super) enum State {
     Ready,
     BackingOff {
         until: Instant,
-        /// The service is closed, and the entry goes sooner if that opens.
-        ends_on_opening: bool,
+        early_end: Option<EarlyEnd>,
     },
     /// It is in a group that must go as one request.
     Grouped,
@@ -37,6 +36,25 @@ pub(super) enum State {
     Held(Cause),
     /// It was rejected alone, and waits for evidence that the fault is its own.
     Suspect,
+}
+
+/// What ends a backoff before its time. Nothing does while the service is closed.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum EarlyEnd {
+    /// Another entry finds the service open again. Sleeping through a short opening would cost many more attempts.
+    Opening,
+    /// The run has nothing else to send. Waiting does not cure a throttle that came by chance, and would only delay the end.
+    IdleRun,
+}
+
+impl EarlyEnd {
+    /// How often the entry checks for it, and so the least that it waits.
+    pub(super) fn check_interval(self) -> Duration {
+        match self {
+            Self::Opening => Duration::from_millis(500),
+            Self::IdleRun => Duration::from_millis(150),
+        }
+    }
 }
 
 /// Which capacity an entry draws on.

@@ -25,6 +25,9 @@ pub(super) use self::turns::{Place, Waker};
 use super::api::Limits;
 use crate::internal::lock;
 
+/// At this share of throttles by chance, one entry in 8,000 is throttled three times in a row.
+const NOTABLE_BACKGROUND: f64 = 0.05;
+
 #[derive(Clone)]
 pub(super) struct Pacer(Arc<Mutex<State>>);
 
@@ -71,6 +74,11 @@ impl Pacer {
     /// Whether the service is throttling everything.
     pub(super) fn is_closed(&self) -> bool {
         lock(&self.0).controller.is_closed()
+    }
+
+    /// Whether the service throttles a share of entries at any rate, and enough to give some a long backoff.
+    pub(super) fn throttles_by_chance(&self) -> bool {
+        lock(&self.0).controller.background_share() >= NOTABLE_BACKGROUND
     }
 
     /// Whether other runs are using it now.

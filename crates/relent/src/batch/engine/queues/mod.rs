@@ -212,6 +212,10 @@ impl Queues {
         self.queues[route.home].pacer.is_closed()
     }
 
+    pub(super) fn throttles_by_chance(&self, route: Route) -> bool {
+        self.queues[route.home].pacer.throttles_by_chance()
+    }
+
     pub(super) fn is_shared(&self, route: Route) -> bool {
         self.queues[route.home].pacer.is_busy()
     }

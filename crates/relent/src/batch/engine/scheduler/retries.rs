@@ -7,8 +7,7 @@ use rand::RngExt;
 use super::Scheduler;
 use crate::batch::StopReason;
 use crate::batch::api::Blame;
-use crate::batch::engine::backlog::OPENING_CHECK;
-use crate::batch::engine::entries::{Entry, Id, State};
+use crate::batch::engine::entries::{EarlyEnd, Entry, Id, State};
 use crate::retry::call::ClientStop;
 use crate::retry::decide::{Decider, Failing};
 use crate::{Cause, Class, Verdict};
@@ -66,6 +65,10 @@ impl Scheduler {
         let Entry { attempts, route, .. } = self.backlog.entries[id];
         let is_closed = attempts > QUICK_ATTEMPTS && self.backlog.queues.is_closed(route);
         let draw = self.jitter(is_closed, round);
+        let early_end = match is_closed {
+            true => Some(EarlyEnd::Opening),
+            false => self.may_hurry(id, verdict.class()).then_some(EarlyEnd::IdleRun),
+        };
         let entry = &mut self.backlog.entries[id];
         let failing = Failing {
             class: verdict.class(),
@@ -87,9 +90,9 @@ impl Scheduler {
         match decision {
             Ok(next) => {
                 entry.last_delay = next.delay;
-                // Sleeping through a short opening would cost it many more attempts.
-                let ends_on_opening = is_closed && decider.shortest_wait(failing) <= OPENING_CHECK;
-                Ok(State::BackingOff { until: next.at, ends_on_opening })
+                let early_end =
+                    early_end.filter(|end| decider.shortest_wait(failing) <= end.check_interval());
+                Ok(State::BackingOff { until: next.at, early_end })
             }
             Err(cause @ (Cause::SdkGaveUp | Cause::SdkQuotaEmpty)) if self.outages.are_waited_out() => {
                 Ok(State::Held(cause))
@@ -99,6 +102,14 @@ impl Scheduler {
                 Err(cause)
             }
         }
+    }
+
+    /// A full partition can look like chance, so the second half of an entry's attempts keep their whole backoff.
+    fn may_hurry(&self, id: Id, class: Class) -> bool {
+        let Entry { attempts, route, .. } = self.backlog.entries[id];
+        class == Class::Throttled
+            && attempts <= self.settings.retry.policy.max_attempts() / 2
+            && self.backlog.queues.throttles_by_chance(route)
     }
 
     /// In an outage or a closure, the short end of the jitter would use up the attempts before it is over.
