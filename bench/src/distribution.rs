@@ -16,7 +16,7 @@ const KINDS: [&str; 8] =
 
 #[derive(Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 1_900_000)]
+    #[arg(long, default_value_t = 2_000_000)]
     first_seed: u64,
     #[arg(long, default_value_t = 1_000)]
     runs: u64,
@@ -61,10 +61,11 @@ pub fn measure(options: &Options) -> Vec<Run> {
         let case = Case::new(seed);
         let ours = case.score(Sender::Relent, 100.0);
         let is_sampled = units <= options.loops_up_to;
-        // A loop seldom beats the floor, unless it sleeps through a hang.
-        let could_lose = options.loops_up_to > 0.0 && ours.seconds > 1.5 * case.floor + 1.0;
+        let could_lose = options.loops_up_to > 0.0 && ours.seconds > 1.5 * case.lucky_floor + 1.0;
+        // Outside the sample it only matters whether a loop is much faster.
+        let patience = if is_sampled { PATIENCE.max(ours.time) } else { ours.time / 1.5 };
         let widths = WIDTHS.into_iter().filter(|_| is_sampled || could_lose);
-        let loops = widths.map(|width| case.score(Sender::Backon(width), PATIENCE.max(ours.time))).collect();
+        let loops = widths.map(|width| case.score(Sender::Backon(width), patience)).collect();
         Some(Run { seed, description, ours, loops, is_sampled })
     })
 }

@@ -26,6 +26,8 @@ pub struct Score {
 pub struct Case {
     pub conditions: Conditions,
     pub floor: f64,
+    /// The floor for a sender that happens to send nothing while requests hang.
+    pub lucky_floor: f64,
     seed: u64,
     keys: Vec<String>,
 }
@@ -34,7 +36,13 @@ impl Case {
     pub fn new(seed: u64) -> Self {
         let conditions = Conditions::generate(seed);
         let keys = conditions.partition_keys();
-        Self { floor: ideal_time(&conditions, &keys).as_secs_f64(), conditions, seed, keys }
+        let last_send = ideal_last_send(&conditions, &keys);
+        let hang =
+            conditions.failure().filter(|(span, fault)| *fault == Fault::Hang && span.start < last_send);
+        let last_retry = hang.map_or(last_send, |(span, _)| last_send.max(span.start + ATTEMPT_TIMEOUT));
+        let [floor, lucky_floor] =
+            [last_retry, last_send].map(|at| (at + conditions.round_trip()).as_secs_f64());
+        Self { floor, lucky_floor, conditions, seed, keys }
     }
 
     /// A sender that has not finished after `patience` times the floor is cut off, and what is left counts as failed.
@@ -93,9 +101,9 @@ impl Case {
     }
 }
 
-/// The time of a sender that knows all its input, is never made to wait, and pays nothing for being throttled.
-/// It has relent's limit on calls in flight, and loses a request to a hang like any other sender.
-fn ideal_time(conditions: &Conditions, keys: &[String]) -> Duration {
+/// When the last entry leaves a sender that knows all its input, is never made to wait, and pays nothing for being
+/// throttled. It has relent's limit on calls in flight.
+fn ideal_last_send(conditions: &Conditions, keys: &[String]) -> Duration {
     let (mut limiter, round_trip, units) =
         (conditions.limiter(), conditions.round_trip(), conditions.units());
     let full = if conditions.shards().is_some() { 500 } else { 25 };
@@ -127,8 +135,7 @@ fn ideal_time(conditions: &Conditions, keys: &[String]) -> Duration {
         }
         lanes.retain(|lane| !lane.is_empty());
         if lanes.is_empty() {
-            let hang = conditions.failure().filter(|(span, fault)| *fault == Fault::Hang && span.start < now);
-            return hang.map_or(now, |(span, _)| now.max(span.start + ATTEMPT_TIMEOUT)) + round_trip;
+            return now;
         }
         (now, room) = (now + tick, (room + per_tick).min(in_flight as f64));
     }
