@@ -101,3 +101,13 @@ async fn a_slow_table_that_is_mostly_closed_uses_up_no_entrys_attempts() {
         assert_eq!(stored, 400);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_rest_of_a_long_window_is_not_taken_for_a_closure_that_came_whatever_was_sent() {
+    for (rate, window, round_trip) in [(20, 10, 60), (50, 5, 100)] {
+        let (service, _, writer) = table(Limiter::new().total(Capacity::windows(rate as f64, secs(window))));
+        service.wire().set_round_trip(ms(round_trip));
+        let report = writer.write_all(pairs(0..(rate * window * 12) as usize)).await.unwrap();
+        assert_within(&report, window as f64 * 11.0 * 1.05, 1.3);
+    }
+}

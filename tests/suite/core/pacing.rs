@@ -117,7 +117,7 @@ async fn many_throttles_at_any_rate_on_sorted_input_are_not_taken_for_a_full_par
     service.wire().inject(WRITE, Faults::share_of_entries(0.35, 1));
     let sorted = (0..40_000).map(|index| pair(index / 10_000, index));
     let (_, observed) = service.wire().observe(async { writer.write_all(sorted).await.unwrap() }).await;
-    // The keys need 9 s. The unluckiest few entries then back off for as long again, whatever the pace.
+    // The keys need 9 s. The unluckiest few entries take some more, whatever the pace.
     let late = observed.requests().iter().filter(|request| request.sent_at() > secs(14));
     let late: usize = late.map(Request::entry_count).sum();
     assert!(late < 400, "{late}");
@@ -148,18 +148,17 @@ async fn a_few_throttles_that_come_at_any_rate_do_not_slow_small_runs_to_a_crawl
     assert!(began.elapsed() < secs(10), "{:?}", began.elapsed());
 }
 
-/// Most of the time is the backoff of the unluckiest entry, which a loop has too.
 #[tokio::test(start_paused = true)]
 async fn a_service_that_throttles_half_at_any_rate_is_not_taken_for_a_tiny_one() {
     for seed in 1..=3 {
         let (table, _, writer) = table(Limiter::new());
         table.wire().inject(WRITE, Faults::share_of_entries(0.5, seed));
-        assert_within(&writer.write_all(pairs(0..2_000)).await.unwrap(), 45.0, 2.1);
+        assert_within(&writer.write_all(pairs(0..2_000)).await.unwrap(), 25.0, 2.1);
 
         let (stream, client) = kinesis(2);
         stream.wire().inject(PUT, Faults::share_of_entries(0.5, seed));
         let writer = relent_kinesis::Writer::new(&client, "stream").policy(attempts(20));
-        assert_within(&writer.put_all(records(2_000, 2_000)).await.unwrap(), 45.0, 2.1);
+        assert_within(&writer.put_all(records(2_000, 2_000)).await.unwrap(), 25.0, 2.1);
     }
 }
 

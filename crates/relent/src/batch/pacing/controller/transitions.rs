@@ -181,6 +181,7 @@ impl Controller {
             // What the closure throttled has been given back as extra, which would grow with each closure.
             self.extra.limit(self.entry_cost * FEW_ENTRIES);
             // Such a cut says nothing about the rate, and the climb back from it could last until the next closure.
+            // Over a short round trip it stands: the closure may be the rest of a long window that the sender filled.
             if began_with_cut {
                 self.take_back_cut();
             }
