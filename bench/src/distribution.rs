@@ -10,6 +10,8 @@ use relent_testkit::Conditions;
 pub const WIDTHS: [usize; 4] = [1, 4, 16, 64];
 /// A loop that takes this many times the floor is cut off.
 pub const PATIENCE: f64 = 4.0;
+/// relent loses to a rival if it takes over this many times the rival's time, and a second.
+const LOSING_FACTOR: f64 = 1.5;
 /// Words in the descriptions of conditions, which each get a row.
 const KINDS: [&str; 8] =
     ["bucket of 1 s", "holding", "windows", "routers", "index", "in every", "at any rate", "SmallRuns"];
@@ -61,9 +63,9 @@ pub fn measure(options: &Options) -> Vec<Run> {
         let case = Case::new(seed);
         let ours = case.score(Sender::Relent, 100.0);
         let is_sampled = units <= options.loops_up_to;
-        let could_lose = options.loops_up_to > 0.0 && ours.seconds > 1.5 * case.lucky_floor + 1.0;
+        let could_lose = options.loops_up_to > 0.0 && loses(ours, case.lucky_floor);
         // Outside the sample it only matters whether a loop is much faster.
-        let patience = if is_sampled { PATIENCE.max(ours.time) } else { ours.time / 1.5 };
+        let patience = if is_sampled { PATIENCE.max(ours.time) } else { ours.time / LOSING_FACTOR };
         let widths = WIDTHS.into_iter().filter(|_| is_sampled || could_lose);
         let loops = widths.map(|width| case.score(Sender::Backon(width), patience)).collect();
         Some(Run { seed, description, ours, loops, is_sampled })
@@ -100,9 +102,11 @@ pub fn print(runs: &[Run], options: &Options) {
     let best_loop = |run: &Run| {
         run.loops.iter().filter(|it| it.failed == 0).map(|it| it.seconds).fold(f64::INFINITY, f64::min)
     };
-    let losses: Vec<&Run> = runs.iter().filter(|run| run.ours.seconds > 1.5 * best_loop(run) + 1.0).collect();
+    let losses: Vec<&Run> = runs.iter().filter(|run| loses(run.ours, best_loop(run))).collect();
     match options.loops_up_to > 0.0 {
-        true => println!("\n{} runs took over 1.5 × the best loop's time and a second.", losses.len()),
+        true => {
+            println!("\n{} runs took over {LOSING_FACTOR} × the best loop's time and a second.", losses.len())
+        }
         false => println!("\nThe loops were not run."),
     }
     let line = |run: &&Run| {
@@ -123,4 +127,8 @@ pub fn print(runs: &[Run], options: &Options) {
         println!("\nThe {title} (mean {mean:.4}):");
         sorted.iter().take(options.worst).for_each(line);
     }
+}
+
+fn loses(ours: Score, rival_seconds: f64) -> bool {
+    ours.seconds > LOSING_FACTOR * rival_seconds + 1.0
 }

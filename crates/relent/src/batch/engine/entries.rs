@@ -48,7 +48,7 @@ pub(super) enum EarlyEnd {
 }
 
 impl EarlyEnd {
-    /// How often the entry checks for it, and so the least that it waits.
+    /// How often the entry checks for it. A backoff that is no longer than this runs its course.
     pub(super) fn check_interval(self) -> Duration {
         match self {
             Self::Opening => Duration::from_millis(500),

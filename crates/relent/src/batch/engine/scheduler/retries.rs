@@ -7,7 +7,7 @@ use rand::RngExt;
 use super::Scheduler;
 use crate::batch::StopReason;
 use crate::batch::api::Blame;
-use crate::batch::engine::entries::{EarlyEnd, Entry, Id, State};
+use crate::batch::engine::entries::{EarlyEnd, Entry, Id, Route, State};
 use crate::retry::call::ClientStop;
 use crate::retry::decide::{Decider, Failing};
 use crate::{Cause, Class, Verdict};
@@ -65,10 +65,6 @@ impl Scheduler {
         let Entry { attempts, route, .. } = self.backlog.entries[id];
         let is_closed = attempts > QUICK_ATTEMPTS && self.backlog.queues.is_closed(route);
         let draw = self.jitter(is_closed, round);
-        let early_end = match is_closed {
-            true => Some(EarlyEnd::Opening),
-            false => self.may_hurry(id, verdict.class()).then_some(EarlyEnd::IdleRun),
-        };
         let entry = &mut self.backlog.entries[id];
         let failing = Failing {
             class: verdict.class(),
@@ -90,8 +86,9 @@ impl Scheduler {
         match decision {
             Ok(next) => {
                 entry.last_delay = next.delay;
-                let early_end =
-                    early_end.filter(|end| decider.shortest_wait(failing) <= end.check_interval());
+                let early_end = self
+                    .early_end(failing, route, is_closed)
+                    .filter(|end| decider.shortest_wait(failing) <= end.check_interval());
                 Ok(State::BackingOff { until: next.at, early_end })
             }
             Err(cause @ (Cause::SdkGaveUp | Cause::SdkQuotaEmpty)) if self.outages.are_waited_out() => {
@@ -104,12 +101,15 @@ impl Scheduler {
         }
     }
 
-    /// A full partition can look like chance, so the second half of an entry's attempts keep their whole backoff.
-    fn may_hurry(&self, id: Id, class: Class) -> bool {
-        let Entry { attempts, route, .. } = self.backlog.entries[id];
-        class == Class::Throttled
-            && attempts <= self.settings.retry.policy.max_attempts() / 2
-            && self.backlog.queues.throttles_by_chance(route)
+    fn early_end(&self, failing: Failing, route: Route, is_closed: bool) -> Option<EarlyEnd> {
+        if is_closed {
+            return Some(EarlyEnd::Opening);
+        }
+        // A full partition can look like chance, so the second half of an entry's attempts keep their whole backoff.
+        let may_hurry = failing.class == Class::Throttled
+            && failing.attempts <= self.settings.retry.policy.max_attempts() / 2
+            && self.backlog.queues.throttles_by_chance(route);
+        may_hurry.then_some(EarlyEnd::IdleRun)
     }
 
     /// In an outage or a closure, the short end of the jitter would use up the attempts before it is over.

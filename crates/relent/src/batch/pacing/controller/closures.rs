@@ -6,7 +6,7 @@
 use super::extra::Scale;
 use super::{MAX_WAIT_SECONDS, agree};
 
-/// A closure of more than this many seconds is not the rest of a full window, so the sender did not cause it.
+/// A closure of more than this many seconds is not the rest of a one-second window that the sender filled.
 const LONG_CLOSURE_SECONDS: f64 = 1.5;
 /// The time between the probes of a closed service, in seconds.
 const PROBE_GAP: (f64, f64) = (0.25, 0.6);
