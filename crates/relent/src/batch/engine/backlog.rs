@@ -152,7 +152,7 @@ impl Backlog {
 
     /// Readies the entries whose backoff is over, or ends early.
     pub(super) fn end_backoffs(&mut self) {
-        let is_idle = self.queues.ready_size().0 == 0;
+        let is_idle = !self.queues.has_ready();
         while let Some(id) = self.queues.pop_backed_off(self.now) {
             let Some(&Entry { state, route, .. }) = self.entries.get(id) else { continue };
             let keeps_waiting = match state {

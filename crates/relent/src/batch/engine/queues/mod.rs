@@ -122,6 +122,11 @@ impl Queues {
         (1..enough).contains(&self.ready_parts)
     }
 
+    /// Whether there is anything to send, once pacing and a group's backoff allow.
+    pub(super) fn has_ready(&self) -> bool {
+        self.ready > 0 || self.has_groups()
+    }
+
     pub(super) fn has_groups(&self) -> bool {
         !self.groups.is_empty()
     }

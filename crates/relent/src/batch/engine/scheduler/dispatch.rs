@@ -115,7 +115,7 @@ impl Scheduler {
     /// Decides about the entries that are held or suspect, when nothing else can be sent to learn more.
     fn review_held_entries(&mut self) {
         let (queues, ordering) = (&self.backlog.queues, &self.backlog.ordering);
-        let has_ready = queues.ready_size().0 > 0 || queues.has_groups();
+        let has_ready = queues.has_ready();
         let is_stuck = self.calls.in_flight == 0 && (!has_ready || self.might_overtake_held());
         let expects_more = if ordering.has_keyless() {
             let may_learn_keys =
@@ -171,7 +171,7 @@ impl Scheduler {
     }
 
     fn try_dispatch(&mut self, now: Instant) -> Next {
-        let has_ready = self.backlog.queues.ready_size().0 > 0 || self.backlog.queues.has_groups();
+        let has_ready = self.backlog.queues.has_ready();
         if let Some(until) = self.outages.paused_until(now).map(Some).or((!has_ready).then_some(None)) {
             self.stop_waiting(now);
             return Next::Wait(until.filter(|_| has_ready));
