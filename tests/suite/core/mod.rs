@@ -1,9 +1,11 @@
 mod adapters;
 mod backoff;
 mod breaker;
+mod busy_keys;
 mod closures;
 mod jitter;
 mod limited_table;
+mod long_round_trips;
 mod outages;
 mod pacing;
 mod producer;

@@ -46,6 +46,15 @@ async fn routers_that_run_dry_together_do_not_leave_the_rate_far_below_their_cap
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_steep_fall_in_capacity_is_not_taken_for_a_dip() {
+    for (round_trip, seconds, sends) in [(20, 15.0, 1.06), (100, 18.0, 1.18), (300, 28.0, 1.35)] {
+        let (service, _, writer) = table(Limiter::new().total(bucket(800.0).then(secs(5), 80.0)));
+        service.wire().set_round_trip(ms(round_trip));
+        assert_within(&writer.write_all(pairs(0..5_500)).await.unwrap(), seconds, sends);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_table_of_five_units_is_not_hammered() {
     let (_, _, writer) = table(Limiter::new().total(bucket(5.0)));
     assert_within(&writer.write_all(pairs(0..300)).await.unwrap(), 59.0 * 1.1, 1.25);
@@ -73,65 +82,6 @@ async fn a_crowd_of_independent_writers_on_a_small_table_stores_everything() {
     let (_, observed) = service.wire().observe(async { try_join_all((0..32).map(run)).await.unwrap() }).await;
     let sends: usize = observed.requests().iter().map(Request::entry_count).sum();
     assert!(sends < 8_500 && observed.elapsed() < secs(146), "{sends} in {:?}", observed.elapsed());
-}
-
-#[tokio::test(start_paused = true)]
-async fn input_that_is_sorted_by_key_goes_side_by_side() {
-    let (_, _, writer) = table(Limiter::new().total(bucket(20_000.0)).each_key("pk", bucket(1_000.0)));
-    let sorted = (0..36_000).map(|index| pair(index / 6_000, index));
-    assert_within(&writer.write_all(sorted).await.unwrap(), 5.0 * 1.15, 1.1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_sorted_list_is_read_far_ahead_for_more_keys() {
-    let (_, _, writer) = table(Limiter::new().total(bucket(20_000.0)).each_key("pk", bucket(1_000.0)));
-    let sorted = (0..20_000).map(|index| pair(index / 5_000, index));
-    assert_within(&writer.max_buffered(700, 1).write_all(sorted).await.unwrap(), 4.0 * 1.15, 1.1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_sorted_list_is_read_far_ahead_for_more_shards() {
-    let (service, client) = kinesis(4);
-    service.wire().keep_data(false);
-    let key_in = |shard: usize| {
-        (0..).map(|key| format!("k{key}")).find(|key| usize::from(Md5::digest(key)[0] / 64) == shard).unwrap()
-    };
-    let sorted = (0..4).flat_map(|shard| vec![record(key_in(shard), "data"); 5_000]);
-    let writer = relent_kinesis::Writer::new(&client, "stream").policy(attempts(20));
-    assert_within(&writer.max_buffered(700, 1).put_all(sorted).await.unwrap(), 4.0 * 1.3, 1.1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn throttles_that_come_at_any_rate_do_not_hold_a_key_far_below_its_limit() {
-    let (service, _, writer) = table(Limiter::new().each_key("pk", bucket(1_000.0)));
-    service.wire().set_round_trip(ms(10));
-    service.wire().inject(WRITE, Faults::share_of_entries(0.05, 1));
-    let sorted = (0..24_000).map(|index| pair(index / 6_000, index));
-    assert_within(&writer.write_all(sorted).await.unwrap(), 5.0 * 1.15, 1.1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn many_throttles_at_any_rate_on_sorted_input_are_not_taken_for_a_full_partition() {
-    let (service, _, writer) = table(Limiter::new().each_key("pk", bucket(1_000.0)));
-    service.wire().set_round_trip(ms(10));
-    service.wire().inject(WRITE, Faults::share_of_entries(0.35, 1));
-    let sorted = (0..40_000).map(|index| pair(index / 10_000, index));
-    let (_, observed) = service.wire().observe(async { writer.write_all(sorted).await.unwrap() }).await;
-    // The keys need 9 s. The unluckiest few entries take some more, whatever the pace.
-    let late = observed.requests().iter().filter(|request| request.sent_at() > secs(14));
-    let late: usize = late.map(Request::entry_count).sum();
-    assert!(late < 400, "{late}");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_throttle_by_chance_just_after_a_full_window_is_not_taken_for_a_fall_in_capacity() {
-    for seed in [2, 4, 8] {
-        let (service, _, writer) = table(Limiter::new().total(Capacity::windows(500.0, secs(1))));
-        service.wire().set_round_trip(ms(1_500));
-        service.wire().inject(WRITE, Faults::share_of_entries(0.03, seed));
-        // The table needs 30 s, and the climb at the start takes several round trips.
-        assert_within(&writer.write_all(pairs(0..15_000)).await.unwrap(), 40.0, 1.15);
-    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -185,56 +135,6 @@ async fn a_full_table_is_not_hammered_once_throttles_at_any_rate_have_ended() {
     writer.write_all(pairs(0..8_000)).await.unwrap();
     service.wire().inject(WRITE, Faults::none());
     assert_within(&writer.write_all(pairs(0..15_000)).await.unwrap(), 14.0 * 1.15, 1.1);
-}
-
-#[tokio::test(start_paused = true)]
-async fn there_is_no_cliff_at_a_round_trip_of_a_second() {
-    let mut round_trips_taken = Vec::new();
-    for round_trip in [950, 1_000, 2_000] {
-        let (service, _, writer) = table(Limiter::new());
-        service.wire().set_round_trip(ms(round_trip));
-        let report = writer.write_all(pairs(0..10_000)).await.unwrap();
-        round_trips_taken.push(report.elapsed().as_millis() as u64 / round_trip);
-    }
-    assert!(
-        round_trips_taken.iter().all(|taken| *taken == round_trips_taken[0] && *taken < 15),
-        "{round_trips_taken:?}"
-    );
-}
-
-/// The entries that are sent in the round trip after the first reply.
-async fn second_round(count: usize, round_trip: Duration, limiter: Limiter) -> usize {
-    let (service, _, writer) = table(limiter);
-    service.wire().set_round_trip(round_trip);
-    let run = tokio::time::timeout(round_trip * 2 - ms(1), writer.write_all(pairs(0..count)));
-    assert!(run.await.is_err());
-    service.wire().requests(WRITE).iter().skip(1).map(Request::entry_count).sum()
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_large_load_on_a_distant_table_skips_the_first_round_trips_of_the_climb() {
-    for (count, round_trip, expected) in [
-        (1_000, 1_000, 25..50),
-        (50_000, 10, 25..50),
-        (50_000, 1_000, 800..1_300),
-        (50_000, 2_000, 800..1_300),
-    ] {
-        let sent = second_round(count, ms(round_trip), Limiter::new()).await;
-        assert!(expected.contains(&sent), "{count} at {round_trip} ms: {sent}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_reply_with_a_few_throttles_stakes_nothing() {
-    let sent = second_round(50_000, secs(1), Limiter::new().total(bucket(23.0))).await;
-    assert!(sent < 50, "{sent}");
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_distant_table_that_is_slow_after_all_is_sent_little_in_vain() {
-    let (service, _, writer) = table(Limiter::new().total(bucket(30.0)));
-    service.wire().set_round_trip(secs(1));
-    assert_within(&writer.write_all(pairs(0..10_000)).await.unwrap(), 333.0 * 1.05, 1.08);
 }
 
 #[tokio::test(start_paused = true)]
@@ -343,20 +243,6 @@ async fn a_run_that_is_not_polled_does_not_block_the_others_on_its_writer() {
     assert!(tokio::time::timeout(secs(2), &mut parked).await.is_err());
     assert_within(&writer.write_all(pairs(1_000..1_300)).await.unwrap(), 5.0, 1.2);
     parked.await.unwrap();
-}
-
-#[tokio::test(start_paused = true)]
-async fn one_callers_hot_key_does_not_delay_the_others() {
-    let (_, _, writer) = table(Limiter::new().total(bucket(40_000.0)).each_key("pk", bucket(1_000.0)));
-    let hot = tokio::spawn(writer.write_all((0..10_000).map(|index| pair("hot", index))));
-    let other = async |number: usize| {
-        sleep(ms(number as u64 * 20)).await;
-        writer.write_all(pairs(number * 5..number * 5 + 5)).await.unwrap().elapsed()
-    };
-    let mut times = join_all((0..400).map(other)).await;
-    times.sort();
-    assert!(times[395] <= ms(20), "{:?}", &times[390..]);
-    assert_eq!(hot.await.unwrap().unwrap().advice().unwrap().hot_key(), Some("hot"));
 }
 
 #[tokio::test(start_paused = true)]

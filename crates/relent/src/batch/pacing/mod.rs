@@ -78,7 +78,7 @@ impl Pacer {
 
     /// Whether the service throttles a share of entries at any rate, and enough to give some a long backoff.
     pub(super) fn throttles_by_chance(&self) -> bool {
-        lock(&self.0).controller.background_share() >= NOTABLE_BACKGROUND
+        self.background_share() >= NOTABLE_BACKGROUND
     }
 
     /// Whether other runs are using it now.
@@ -142,8 +142,12 @@ impl Pacer {
         }
     }
 
+    fn background_share(&self) -> f64 {
+        lock(&self.0).controller.background_share()
+    }
+
     fn expect_background_of(&self, table: &Self) {
-        let share = lock(&table.0).controller.background_share();
+        let share = table.background_share();
         lock(&self.0).controller.expect_background(share);
     }
 

@@ -6,6 +6,10 @@ use super::controller::{Sent, Tally, WATCHED_ATTEMPTS};
 use super::{Pacer, Waker};
 use crate::internal::lock;
 
+/// A full partition throttles one key. If this share of a request's other entries is throttled too, on top of what is
+/// throttled at any rate, the table is full.
+const FULL_TABLE_SHARE: f64 = 0.5;
+
 /// What a reply says about capacity, for one entry.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(in crate::batch) enum Fate {
@@ -14,6 +18,17 @@ pub(in crate::batch) enum Fate {
     TurnedAway,
     /// Nothing, as when it was invalid.
     Neutral,
+}
+
+impl Fate {
+    fn tally(self, cost: f64) -> Tally {
+        let accepted = Tally { entries: 1.0, cost, ..Tally::default() };
+        match self {
+            Self::Accepted => accepted,
+            Self::TurnedAway => Tally { throttled: 1.0, throttled_cost: cost, ..accepted },
+            Self::Neutral => Tally::default(),
+        }
+    }
 }
 
 /// Dropped without an ending, as with its run, it frees its room in each pacer.
@@ -29,7 +44,7 @@ struct Share {
     /// The part of it that had been sent `WATCHED_ATTEMPTS` times before.
     watched: Tally,
     is_aggregate: bool,
-    /// The pacer's safe rate, and not the lack of entries or another limit, set the pace.
+    /// The pacer's safe rate, and not the lack of entries or another limit, set the pace. The reply may show otherwise.
     was_limiting: bool,
     /// Until the request has ended.
     sent: Option<Sent>,
@@ -111,11 +126,14 @@ impl RequestCost {
     /// Tells `on_queue` each queue's accepted and throttled cost.
     pub(in crate::batch) fn record_reply(
         &mut self,
-        fates: impl Iterator<Item = Fate>,
+        fates: impl Iterator<Item = Fate> + Clone,
         mut on_queue: impl FnMut(usize, f64, f64),
         awake: &Waker,
         now: Instant,
     ) {
+        if self.shares.len() > 1 && fates.clone().any(|fate| fate == Fate::TurnedAway) {
+            self.blame_full_tables(fates.clone());
+        }
         self.shares.iter_mut().for_each(|share| share.tally = Tally::default());
         for (position, fate) in fates.enumerate() {
             let EntryCost { cost, attempts, home, key } = self.entries[position];
@@ -124,12 +142,7 @@ impl RequestCost {
                 Some(key) if self.is_limited_by_key(position) => (key, Some(home)),
                 _ => (home, key),
             };
-            let accepted = Tally { entries: 1.0, cost, ..Tally::default() };
-            let entry = match fate {
-                Fate::Accepted => accepted,
-                Fate::TurnedAway => Tally { throttled: 1.0, throttled_cost: cost, ..accepted },
-                Fate::Neutral => continue,
-            };
+            let entry = fate.tally(cost);
             self.shares[limiting].tally.add(entry);
             if attempts >= WATCHED_ATTEMPTS {
                 self.shares[limiting].watched.add(entry);
@@ -153,6 +166,24 @@ impl RequestCost {
     /// The service found the request invalid, and so spent no capacity on it.
     pub(in crate::batch) fn refund(&mut self, awake: &Waker, now: Instant) {
         self.end(Some(awake), now, |share, state, sent| state.controller.forget(sent, share.tally.cost));
+    }
+
+    /// Otherwise the end of a table's burst, or a closure, would cut the rate of each key. The busiest key decides when
+    /// the run ends, and could not make up the time.
+    fn blame_full_tables(&mut self, fates: impl Iterator<Item = Fate>) {
+        let mut tallies = vec![Tally::default(); self.shares.len()];
+        for (entry, fate) in self.entries.iter().zip(fates) {
+            let shares = entry.key.into_iter().chain([entry.home]);
+            shares.for_each(|share| tallies[share].add(fate.tally(entry.cost)));
+        }
+        for (home, key) in self.entries.iter().filter_map(|entry| Some((entry.home, entry.key?))) {
+            let others = tallies[home].entries - tallies[key].entries;
+            let throttled = tallies[home].throttled - tallies[key].throttled;
+            let key = &mut self.shares[key];
+            if throttled > 0.0 && throttled >= others * (FULL_TABLE_SHARE + key.pacer.background_share()) {
+                key.was_limiting = false;
+            }
+        }
     }
 
     #[inline]

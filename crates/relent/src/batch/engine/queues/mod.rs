@@ -255,7 +255,7 @@ impl Queues {
     pub(super) fn record_reply(
         &mut self,
         cost: &mut RequestCost,
-        fates: impl Iterator<Item = Fate>,
+        fates: impl Iterator<Item = Fate> + Clone,
         now: Instant,
     ) {
         let on_queue = |number: usize, accepted: f64, throttled: f64| {

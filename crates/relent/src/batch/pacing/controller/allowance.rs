@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, SAVED_SECONDS, spread};
+use super::{Controller, FEW_ENTRIES, SAVED_SECONDS, spread};
 use crate::batch::pacing::Demand;
 use crate::retry::deadline::later;
 
@@ -99,7 +99,7 @@ impl Controller {
         let Some(round_trip) = self.in_flight.usual_round_trip() else { return f64::INFINITY };
         // After a cut, a few entries show as well as many whether the service takes more. Over a long round trip, the wait
         // for their reply pays only if another long closure may have begun, which would cost all in flight an attempt.
-        let is_worth_waiting = round_trip.as_secs_f64() <= LONG_ROUND_TRIP_SECONDS
+        let is_worth_waiting = !self.scale().has_long_round_trip()
             || !self.long_closures.is_empty() && self.cut_may_have_been_a_closure();
         if self.awaits_acceptance_after_cut() && is_worth_waiting {
             return self.entry_cost * FEW_ENTRIES;

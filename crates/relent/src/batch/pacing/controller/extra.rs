@@ -34,6 +34,8 @@ const MAX_GROWTH: f64 = 0.6;
 const STAKE_PER_SECOND: f64 = 0.02;
 /// If the service is slow after all, no more than this share of the load is sent in vain.
 const MAX_STAKE: f64 = 0.02;
+/// Above this, a round trip outlasts the pause after a cut, and each one that is lost shows in a run's time.
+const LONG_ROUND_TRIP_SECONDS: f64 = 0.15;
 
 /// The sizes that the controller's amounts are relative to.
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +48,10 @@ pub(super) struct Scale {
 }
 
 impl Scale {
+    pub(super) fn has_long_round_trip(self) -> bool {
+        self.round_trip > LONG_ROUND_TRIP_SECONDS
+    }
+
     fn credit_per_second(self) -> f64 {
         let when_slow = (self.rate * SLOW_WASTE_SHARE).min(self.entry_cost * SLOW_TRIES.1);
         when_slow.max(self.entry_cost * SLOW_TRIES.0).max(self.rate * WASTE_SHARE)

@@ -52,8 +52,6 @@ const AGREEMENT: f64 = 0.87;
 const LARGE_REQUEST: f64 = 16.0;
 /// The entries in flight when nothing shows that the service has room for more.
 const FEW_ENTRIES: f64 = 3.0;
-/// Above this, a round trip outlasts the pause after a cut, and each one that is lost shows in a run's time.
-const LONG_ROUND_TRIP_SECONDS: f64 = 0.15;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Phase {

@@ -5,10 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::background::MAX_RECHECKED_SHARE;
-use super::{
-    AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, LONG_ROUND_TRIP_SECONDS, MAX_WAIT_SECONDS, Phase, Sent,
-    Tally, agree,
-};
+use super::{AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, MAX_WAIT_SECONDS, Phase, Sent, Tally, agree};
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.965;
@@ -38,7 +35,8 @@ impl Controller {
 
     pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
         let before = BeforeCut { request: sent.number, rate: self.rate, earned: self.extra.earned() };
-        let was_climbing = self.was_climbing(sent, now);
+        self.meter.record_cut(self.scale(), now);
+        let (was_climbing, recheck_misled) = (self.was_climbing(sent, now), self.recheck_misled());
         self.begin_phase(Phase::Paced);
         self.before_cut = Some(before);
         self.background.learn(was_climbing);
@@ -53,7 +51,7 @@ impl Controller {
         }
         self.overshoot.record_cut(before.rate - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
-        if self.is_doubtful(before, reply, was_climbing) {
+        if !recheck_misled && self.is_doubtful(before, reply, was_climbing) {
             self.rechecks.begin(self.last_sent, self.overload.throttled_share(), self.scale(), now);
         }
     }
@@ -83,6 +81,12 @@ impl Controller {
         let is_expected = is_routine && share <= self.background.share() + UNEXPLAINED_SHARE
             || self.is_near_or_above(self.documented_rate);
         !is_expected && share < MAX_RECHECKED_SHARE && !self.overload.singles_out_entries()
+    }
+
+    /// Whether the last cut was taken back, only for the same limit to be met again. Over a long round trip a recheck
+    /// arrives so late that it can find room in the service's next window, every time.
+    fn recheck_misled(&self) -> bool {
+        self.before_cut.is_none() && self.meter.is_confirmed() && self.scale().has_long_round_trip()
     }
 
     pub(super) fn settle_recheck(&mut self, reply: Tally, now: Instant) {
@@ -177,7 +181,7 @@ impl Controller {
             (self.rate, self.tokens) = (rate, rate * closed_for.as_secs_f64().min(1.0));
             self.extra.resume(self.entry_cost * FEW_ENTRIES);
         }
-        if is_long && self.scale().round_trip > LONG_ROUND_TRIP_SECONDS {
+        if is_long && self.scale().has_long_round_trip() {
             // What the closure throttled has been given back as extra, which would grow with each closure.
             self.extra.limit(self.entry_cost * FEW_ENTRIES);
             // Such a cut says nothing about the rate, and the climb back from it could last until the next closure.
