@@ -18,7 +18,7 @@ const KINDS: [&str; 8] =
 
 #[derive(Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 2_000_000)]
+    #[arg(long, default_value_t = 2_100_000)]
     first_seed: u64,
     #[arg(long, default_value_t = 1_000)]
     runs: u64,

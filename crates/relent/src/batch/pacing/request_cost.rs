@@ -168,8 +168,8 @@ impl RequestCost {
         self.end(Some(awake), now, |share, state, sent| state.controller.forget(sent, share.tally.cost));
     }
 
-    /// Otherwise the end of a table's burst, or a closure, would cut the rate of each key. The busiest key decides when
-    /// the run ends, and could not make up the time.
+    /// Spares a key the throttles that hit the other entries too. Otherwise the end of a table's burst would cut the rate
+    /// of each key, and the busiest one could not make up the time.
     fn blame_full_tables(&mut self, fates: impl Iterator<Item = Fate>) {
         let mut tallies = vec![Tally::default(); self.shares.len()];
         for (entry, fate) in self.entries.iter().zip(fates) {
