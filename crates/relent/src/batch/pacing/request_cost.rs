@@ -131,7 +131,9 @@ impl RequestCost {
         awake: &Waker,
         now: Instant,
     ) {
-        if self.shares.len() > 1 && fates.clone().any(|fate| fate == Fate::TurnedAway) {
+        if fates.clone().any(|fate| fate == Fate::TurnedAway)
+            && (0..self.entries.len()).any(|position| self.is_limited_by_key(position))
+        {
             self.blame_full_tables(fates.clone());
         }
         self.shares.iter_mut().for_each(|share| share.tally = Tally::default());

@@ -78,7 +78,7 @@ impl Meter {
     }
 
     pub(super) fn record_cut(&mut self, scale: Scale, now: Instant) {
-        let recent = self.recent_capacity(scale, now);
+        let recent = self.recent_capacity(self.span(scale, now), scale, now);
         self.is_confirmed = agree(recent, std::mem::replace(&mut self.at_cut, recent));
     }
 
@@ -93,11 +93,10 @@ impl Meter {
         let oldest = self.throttles().next().filter(|throttle| throttle.age(now) >= span);
         let average = oldest.map_or(0.0, |throttle| (self.total - throttle.total) / throttle.age(now));
         let has_fallen = self.is_confirmed && self.at_cut < average * STEEP_FALL;
-        self.recent_capacity(scale, now).max(if has_fallen { 0.0 } else { average })
+        self.recent_capacity(span, scale, now).max(if has_fallen { 0.0 } else { average })
     }
 
-    fn recent_capacity(&self, scale: Scale, now: Instant) -> f64 {
-        let span = self.span(scale, now);
+    fn recent_capacity(&self, span: f64, scale: Scale, now: Instant) -> f64 {
         let ages = (span * MIN_AGE).max(scale.round_trip * MIN_AGE_ROUND_TRIPS)..span;
         // A service that throttles an entry has, on average, room for half of it.
         let total = self.total + scale.entry_cost / 2.0;
