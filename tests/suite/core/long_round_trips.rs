@@ -56,6 +56,18 @@ async fn a_large_load_on_a_distant_table_skips_the_first_round_trips_of_the_clim
 }
 
 #[tokio::test(start_paused = true)]
+async fn entries_that_wait_for_their_keys_count_towards_the_load() {
+    let (service, _, writer) = table(Limiter::new());
+    service.wire().set_round_trip(secs(1));
+    let sorted = (0..50_000).map(|index| pair(&format!("key{}", index / 5_000), index));
+    assert!(
+        tokio::time::timeout(secs(2) - ms(1), writer.write_all(sorted.collect::<Vec<_>>())).await.is_err()
+    );
+    let sent: usize = service.wire().requests(WRITE).iter().map(Request::entry_count).sum();
+    assert!((800..1_300).contains(&sent), "{sent}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_reply_with_a_few_throttles_stakes_nothing() {
     let sent = second_round(50_000, secs(1), Limiter::new().total(bucket(23.0))).await;
     assert!(sent < 50, "{sent}");

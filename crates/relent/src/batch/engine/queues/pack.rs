@@ -37,6 +37,8 @@ struct Offer {
     /// For a table: the cost that its keys' pacers allow, and when the first of them is due.
     keys_cost: f64,
     keys_due: Option<Instant>,
+    /// For a table: the cost that is ready in its keys' queues, which it will have to take too.
+    keys_ready: f64,
 }
 
 impl Queues {
@@ -94,8 +96,9 @@ impl Queues {
             |queue: &CapacityQueue| queue.ready.cost * (max_entries / queue.ready.len as f64).min(1.0);
         // The entries that are ready stand for the rest.
         let load_per_ready = unsettled as f64 / self.ready.max(1) as f64;
-        let ask = |queue: &mut CapacityQueue, request: f64| {
-            let demand = Demand { request, load: queue.ready.cost * load_per_ready, free_calls };
+        let ask = |queue: &mut CapacityQueue, request: f64, keys_ready: f64| {
+            let demand =
+                Demand { request, load: (queue.ready.cost + keys_ready) * load_per_ready, free_calls };
             let allowance = (request > 0.0).then(|| queue.pacer.ask(demand, &mut queue.place, waker, now));
             if allowance.is_none() {
                 queue.pacer.leave(&mut queue.place, now);
@@ -105,8 +108,9 @@ impl Queues {
         for (number, queue) in self.queues.iter_mut().enumerate() {
             let QueueKind::Key { home, .. } = queue.kind else { continue };
             let waiting = one_request(queue);
-            let Some(Allowance { cost, burst, due, is_probe }) = ask(queue, waiting) else { continue };
+            let Some(Allowance { cost, burst, due, is_probe }) = ask(queue, waiting, 0.0) else { continue };
             offers[number] = Offer { cost, burst, is_probe, ..Offer::default() };
+            offers[home].keys_ready += queue.ready.cost;
             offers[home].keys_cost += if due <= now { waiting } else { 0.0 };
             offers[home].keys_due = offers[home].keys_due.into_iter().chain([due]).min();
         }
@@ -114,7 +118,8 @@ impl Queues {
             if matches!(queue.kind, QueueKind::Key { .. }) {
                 continue;
             }
-            let allowance = ask(queue, one_request(queue).max(offer.keys_cost.min(max_entries)));
+            let allowance =
+                ask(queue, one_request(queue).max(offer.keys_cost.min(max_entries)), offer.keys_ready);
             (offer.cost, offer.burst, offer.is_probe) =
                 allowance.map_or((0.0, 0.0, false), |it| (it.cost, it.burst, it.is_probe));
             let keys_due = offer.keys_due.filter(|due| now < *due);
