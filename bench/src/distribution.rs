@@ -13,12 +13,21 @@ pub const PATIENCE: f64 = 4.0;
 /// relent loses to a rival if it takes over this many times the rival's time, and a second.
 const LOSING_FACTOR: f64 = 1.5;
 /// Words in the descriptions of conditions, which each get a row.
-const KINDS: [&str; 8] =
-    ["bucket of 1 s", "holding", "windows", "routers", "index", "in every", "at any rate", "SmallRuns"];
+const KINDS: [&str; 9] = [
+    "bucket of 1 s",
+    "holding",
+    "windows",
+    "routers",
+    "index",
+    "in every",
+    "often closed",
+    "at any rate",
+    "SmallRuns",
+];
 
 #[derive(Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 2_100_000)]
+    #[arg(long, default_value_t = 2_200_000)]
     first_seed: u64,
     #[arg(long, default_value_t = 1_000)]
     runs: u64,

@@ -20,7 +20,7 @@ const MAX_KIB: f64 = 150_000.0;
 /// |---|---|
 /// | Capacity | 5 to 40,000 units a second, evenly on a log scale: a bucket 1 to 300 s deep, windows, routers, an index that falls behind, partitions that split, or a stream's shards |
 /// | Round trip | 2 to 50 ms (70%), to 300 ms (22%), to 2 s (8%). In a quarter, 1 to 3% of requests take 3 to 10 times as long |
-/// | Trouble, in half | One of: a closure of 0.2 to 30 s, repeated closures, a step in capacity, an outage of 0.2 to 20 s, hung requests, 2 to 30% of entries throttled at any rate |
+/// | Trouble, in 55% | One of: a closure of 0.2 to 30 s, such closures 3 to 15 s apart, closures of 0.2 to 2 s that are 0.3 to 3 s apart, a step in capacity, an outage of 0.2 to 20 s, hung requests, 2 to 30% of entries throttled at any rate |
 /// | Keys | Distinct (60%), skewed or sorted |
 /// | Entries | About 100 bytes (75%), or up to 300 KiB |
 /// | Senders | One run (70%), many small runs on one writer, or 2 to 32 independent writers |
@@ -281,6 +281,12 @@ impl Conditions {
             42..50 => {
                 self.background = dice.between(0.02, 0.3);
                 format!("{:.0}% throttled at any rate", self.background * 100.0)
+            }
+            50..55 => {
+                let closed = dice.between(0.2, 2.0);
+                let (start, period) = (start / 4.0, closed + dice.between(0.3, 3.0));
+                self.limiter = self.limiter().closed(seconds(start), seconds(closed), Some(seconds(period)));
+                format!("often closed, for {closed:.2} s in {period:.2}")
             }
             _ => return,
         };
