@@ -111,3 +111,13 @@ async fn the_rest_of_a_long_window_is_not_taken_for_a_closure_that_came_whatever
         assert_within(&report, window as f64 * 11.0 * 1.05, 1.3);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_closes_about_once_a_second_does_not_slow_a_run_to_a_crawl() {
+    // The table needs 30 to 35 s. The last closure is over within the pause after a cut.
+    for (closed, period, seconds) in [(440, 880, 55.0), (1_200, 1_600, 80.0), (100, 700, 40.0)] {
+        let limiter = Limiter::new().total(bucket(150.0)).closed(secs(1), ms(closed), Some(ms(period)));
+        let report = table(limiter).2.write_all(pairs(0..4_500)).await.unwrap();
+        assert_within(&report, seconds, 1.3);
+    }
+}

@@ -5,13 +5,16 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::background::MAX_RECHECKED_SHARE;
-use super::{AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, MAX_WAIT_SECONDS, Phase, Sent, Tally, agree};
+use super::slide::Cut;
+use super::{
+    AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, MAX_WAIT_SECONDS, Phase, SAVED_SECONDS, Sent, Tally, agree,
+};
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.965;
 /// Units a second. A lower rate would take long to correct, so only a crowd calls for one. The search never rests at
 /// this rate, so it is just under the 5 that the smallest tables are given.
-const MIN_RATE: f64 = 4.5;
+pub(super) const MIN_RATE: f64 = 4.5;
 /// The pause after a cut lets a little capacity build up.
 const PAUSE_SECONDS: f64 = 0.12;
 /// After a cut, the service gets time to save at least this much of an entry. It has about half of one already.
@@ -19,8 +22,6 @@ const MIN_MARGIN: f64 = 0.7;
 /// If two measurements disagree, the search for more resumes at once, from this share of their difference. If the new one
 /// was right, that is all that is wasted.
 const RETRIED_SHARE: f64 = 0.17;
-/// A closure in which the rate would have sent fewer entries than this may be only the wait for one of them.
-const MISSED_ENTRIES: f64 = 3.0;
 /// A climb causes few throttles. If this much more is throttled than the background explains, there is another cause.
 const UNEXPLAINED_SHARE: f64 = 0.4;
 /// Writers that share a table lower each other's rates as they climb, but have less than this share throttled.
@@ -40,8 +41,13 @@ impl Controller {
         self.begin_phase(Phase::Paced);
         self.before_cut = Some(before);
         self.background.learn(was_climbing);
-        self.rate = self.measure(now);
-        self.slide.record_cut(before.rate, self.rate);
+        let cut = Cut {
+            rate_before: before.rate,
+            measured_rate: self.measure(now),
+            total: self.meter.total(),
+            is_whole: reply.is_all_throttled(),
+        };
+        self.rate = self.slide.record_cut(cut, now);
         self.extra.end();
         self.pause(now);
         self.doubt_a_change(before.rate);
@@ -51,7 +57,7 @@ impl Controller {
         }
         self.overshoot.record_cut(before.rate - self.rate / SAFE_SHARE, self.entry_cost);
         self.search_on_after_surprise(sent, reply);
-        if !recheck_misled && self.is_doubtful(before, reply, was_climbing) {
+        if !recheck_misled && !self.slide.is_on_trial() && self.is_doubtful(before, reply, was_climbing) {
             self.rechecks.begin(self.last_sent, self.overload.throttled_share(), self.scale(), now);
         }
     }
@@ -154,6 +160,7 @@ impl Controller {
     pub(super) fn close(&mut self, sent: Sent, now: Instant) {
         self.begin_phase(Phase::Closed { since: now, request: sent.number });
         self.background.forget_latest_cut();
+        self.slide.record_closure();
         self.pause_between_probes(Duration::ZERO, now);
     }
 
@@ -174,12 +181,9 @@ impl Controller {
         self.begin_phase(Phase::Paced);
         // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
         self.extra.forgive_debt();
-        if self.rate * closed_for.as_secs_f64() >= self.entry_cost * MISSED_ENTRIES
-            && let Some(rate) = self.slide.end(self.rate)
-        {
-            // Sending less has not kept the service open, so the time that it was closed is made up for.
-            (self.rate, self.tokens) = (rate, rate * closed_for.as_secs_f64().min(1.0));
-            self.extra.resume(self.entry_cost * FEW_ENTRIES);
+        if self.slide.is_on_trial() {
+            // It may soon close again, so the time that it was closed is made up for at once.
+            self.tokens = self.rate * closed_for.as_secs_f64().min(SAVED_SECONDS);
         }
         if is_long && self.scale().has_long_round_trip() {
             // What the closure throttled has been given back as extra, which would grow with each closure.

@@ -85,6 +85,18 @@ fn a_service_that_closes_for_part_of_every_second_does_not_wear_the_rate_away() 
 }
 
 #[test]
+fn a_service_that_closes_for_part_of_every_second_does_not_hold_the_rate_at_its_least() {
+    for (closed, period) in [(0.3, 1.0), (0.45, 0.9), (1.0, 1.5)] {
+        let mut sender = Sender::new();
+        sender.run(10, bucket(5.0));
+        let mut service = closing(closed, period, bucket(300.0));
+        sender.run(30, &mut service);
+        let (rate, _) = sender.run(20, &mut service);
+        assert!(rate > 100.0, "{closed} s in every {period}: {rate}");
+    }
+}
+
+#[test]
 fn a_real_fall_in_fixed_windows_is_not_taken_for_a_slide() {
     let (mut sender, mut window) = (Sender::new(), (0.0, 0.0));
     for capacity in [2000.0, 200.0] {
@@ -121,11 +133,11 @@ impl Distant {
         self.controller.record_reply(sent, reply(entries, throttled), self.now);
     }
 
-    /// Cuts the rate, with a reply of which this much is throttled.
+    /// Causes a cut, with a reply of which this much is throttled.
     fn cut(&mut self, throttled: f64) {
         self.exchange(10.0, 0.0);
         self.exchange(10.0, throttled);
-        assert!(self.controller.rate < 500.0, "{}", self.controller.rate);
+        assert_ne!(self.controller.rate, 1_000.0);
     }
 
     fn close_for_long(&mut self) {
