@@ -160,7 +160,10 @@ impl Controller {
     pub(super) fn close(&mut self, sent: Sent, now: Instant) {
         self.begin_phase(Phase::Closed { since: now, request: sent.number });
         self.background.forget_latest_cut();
-        self.slide.record_closure();
+        // A shard that a crowd fills may close for the rest of each second, and trials would set its writers racing.
+        if self.documented_rate.is_infinite() {
+            self.slide.record_closure();
+        }
         self.pause_between_probes(Duration::ZERO, now);
     }
 
