@@ -59,7 +59,7 @@ async fn a_large_load_on_a_distant_table_skips_the_first_round_trips_of_the_clim
 async fn entries_that_wait_for_their_keys_count_towards_the_load() {
     let (service, _, writer) = table(Limiter::new());
     service.wire().set_round_trip(secs(1));
-    let sorted = (0..50_000).map(|index| pair(&format!("key{}", index / 5_000), index));
+    let sorted = (0..50_000).map(|index| pair(format!("key{}", index / 5_000), index));
     assert!(
         tokio::time::timeout(secs(2) - ms(1), writer.write_all(sorted.collect::<Vec<_>>())).await.is_err()
     );
