@@ -60,14 +60,19 @@ fn after_a_closure_at_the_start_only_a_few_entries_go() {
     assert_eq!(sizes[..3], [25.0, 1.0, 3.0]);
 }
 
+/// The entries accepted a second, some seconds after a service of 5 a second became one of 300 that keeps closing.
+fn rate_after_slow_start(closed: f64, period: f64, seconds: u64) -> f64 {
+    let mut sender = Sender::new();
+    sender.run(10, bucket(5.0));
+    let mut service = closing(closed, period, bucket(300.0));
+    sender.run(seconds, &mut service);
+    sender.run(20, &mut service).0
+}
+
 #[test]
 fn repeated_closures_do_not_hold_a_slow_start_at_the_least_rate() {
     for (closed, period) in [(0.5, 2.0), (1.0, 2.4), (1.3, 4.3)] {
-        let mut sender = Sender::new();
-        sender.run(10, bucket(5.0));
-        let mut service = closing(closed, period, bucket(300.0));
-        sender.run(20, &mut service);
-        let (rate, _) = sender.run(20, &mut service);
+        let rate = rate_after_slow_start(closed, period, 20);
         assert!(rate > 200.0, "{closed} s in every {period}: {rate}");
     }
 }
@@ -87,11 +92,7 @@ fn a_service_that_closes_for_part_of_every_second_does_not_wear_the_rate_away() 
 #[test]
 fn a_service_that_closes_for_part_of_every_second_does_not_hold_the_rate_at_its_least() {
     for (closed, period) in [(0.3, 1.0), (0.45, 0.9), (1.0, 1.5)] {
-        let mut sender = Sender::new();
-        sender.run(10, bucket(5.0));
-        let mut service = closing(closed, period, bucket(300.0));
-        sender.run(30, &mut service);
-        let (rate, _) = sender.run(20, &mut service);
+        let rate = rate_after_slow_start(closed, period, 30);
         assert!(rate > 100.0, "{closed} s in every {period}: {rate}");
     }
 }
@@ -137,7 +138,8 @@ impl Distant {
     fn cut(&mut self, throttled: f64) {
         self.exchange(10.0, 0.0);
         self.exchange(10.0, throttled);
-        assert_ne!(self.controller.rate, 1_000.0);
+        let Controller { rate, slide, .. } = &self.controller;
+        assert!(if slide.is_on_trial() { *rate > 1_000.0 } else { *rate < 500.0 }, "{rate}");
     }
 
     fn close_for_long(&mut self) {
