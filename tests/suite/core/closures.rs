@@ -121,3 +121,28 @@ async fn a_table_that_closes_about_once_a_second_does_not_slow_a_run_to_a_crawl(
         assert_within(&report, seconds, 1.3);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_a_closure_held_back_is_made_up_for_if_the_table_has_saved_it() {
+    for (closed, period) in [(470, 820), (600, 1_500), (900, 2_300)] {
+        let limiter = Limiter::new().total(bucket(500.0)).closed(secs(3), ms(closed), Some(ms(period)));
+        let (service, _, writer) = table(limiter);
+        service.wire().set_round_trip(ms(10));
+        // The bucket holds all that each closure leaves unused, so the table needs 19 s.
+        assert_within(&writer.write_all(pairs(0..10_000)).await.unwrap(), 19.0 * 1.15, 1.15);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fast_table_is_soon_seen_to_open_after_a_short_closure() {
+    for closed in [200, 250, 300, 350] {
+        let (service, _, writer) =
+            table(Limiter::new().total(bucket(500.0)).closed(secs(3), ms(closed), None));
+        service.wire().set_round_trip(ms(2));
+        writer.write_all(pairs(0..3_000)).await.unwrap();
+        let opens = secs(3) + ms(closed);
+        let requests = service.wire().requests(WRITE);
+        let first = requests.iter().find(|it| it.sent_at() >= opens && !it.applied().is_empty()).unwrap();
+        assert!(first.sent_at() <= opens + ms(60), "{closed}: {:?}", first.sent_at());
+    }
+}

@@ -14,6 +14,9 @@ const PROBE_GAP: (f64, f64) = (0.25, 0.6);
 const PROBE_GAP_SHARE: f64 = 0.2;
 /// On a slow service it is the time for this many entries: a probe that comes before one is saved is bound to be throttled.
 const PROBE_GAP_ENTRIES: f64 = 1.25;
+/// A fast service can afford earlier probes, which miss less of a short opening. They go this many entries' time apart, and
+/// at least this many seconds.
+const EARLY_PROBE_GAP: (f64, f64) = (6.0, 0.04);
 
 /// In seconds, and 0 if there is none.
 #[derive(Default)]
@@ -40,9 +43,11 @@ impl LongClosures {
 
     /// The seconds until the next probe of a service that has been closed for `seconds`.
     pub(super) fn probe_gap(&self, seconds: f64, scale: Scale) -> f64 {
-        let usual = (seconds * PROBE_GAP_SHARE).clamp(PROBE_GAP.0, PROBE_GAP.1);
-        let for_entries =
-            if scale.rate > 0.0 { scale.entry_cost * PROBE_GAP_ENTRIES / scale.rate } else { 0.0 };
+        let per_entry = (scale.rate > 0.0).then(|| scale.entry_cost / scale.rate);
+        let least = per_entry
+            .map_or(PROBE_GAP.0, |time| (time * EARLY_PROBE_GAP.0).clamp(EARLY_PROBE_GAP.1, PROBE_GAP.0));
+        let usual = (seconds * PROBE_GAP_SHARE).max(least).min(PROBE_GAP.1);
+        let for_entries = per_entry.unwrap_or(0.0) * PROBE_GAP_ENTRIES;
         // Half way to the expected end, but no more than doubling the closure so far, as this one may be short.
         let towards_end = ((self.expected - seconds) / 2.0).min(seconds);
         usual.max(for_entries).max(towards_end).min(MAX_WAIT_SECONDS)

@@ -25,7 +25,8 @@ const MIN_GROWTH_SECONDS: f64 = 0.19;
 const START_SLOWDOWN: f64 = 0.45;
 /// Extra of this share of the rate is more than a service can have saved up since a cut, so its capacity has risen.
 const RISEN_SHARE: f64 = 0.7;
-/// Under this many entries a second growth quickens too, as an overshoot wastes one entry however steep it is.
+/// Under this many entries a second, single entries are a large share of what is wasted. Growth quickens there too, as an
+/// overshoot wastes one entry however steep it is.
 const SLOW_SERVICE: f64 = 50.0;
 /// The most growth in a round trip. It bounds the overshoot when round trips are long.
 const MAX_GROWTH: f64 = 0.6;
@@ -50,6 +51,10 @@ pub(super) struct Scale {
 impl Scale {
     pub(super) fn has_long_round_trip(self) -> bool {
         self.round_trip > LONG_ROUND_TRIP_SECONDS
+    }
+
+    pub(super) fn is_slow(self) -> bool {
+        self.rate < self.entry_cost * SLOW_SERVICE
     }
 
     fn credit_per_second(self) -> f64 {

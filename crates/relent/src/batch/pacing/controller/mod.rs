@@ -100,8 +100,9 @@ pub(super) struct Controller {
 /// What the latest cut took away.
 #[derive(Clone, Copy)]
 struct BeforeCut {
-    /// The number of the request whose reply caused it.
+    /// The number of the request whose reply caused it, and when that left.
     request: u64,
+    sent_at: Instant,
     rate: f64,
     earned: f64,
 }
@@ -267,6 +268,11 @@ impl Controller {
                 self.reopen(now - since, began_with_cut, now);
             }
             return;
+        }
+        let has_reopened_within_pause =
+            began_with_cut && reply.throttled == 0.0 && self.has_accepted_since_cut();
+        if has_reopened_within_pause && self.slide.suspects_closures() {
+            self.make_up_for_closure(now);
         }
         let is_news = sent.cuts == self.cuts;
         if is_news && sent.is_recheck {

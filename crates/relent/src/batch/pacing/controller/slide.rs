@@ -43,6 +43,7 @@ pub(super) struct Slide {
     from: f64,
     falls: u32,
     last_cut: Option<Instant>,
+    is_spaced: bool,
     total_at_cut: f64,
     /// The cost accepted between the last two cuts.
     accepted: f64,
@@ -59,11 +60,11 @@ impl Slide {
     pub(super) fn record_cut(&mut self, cut: Cut, now: Instant) -> f64 {
         let accepted = cut.total - std::mem::replace(&mut self.total_at_cut, cut.total);
         let has_gained = accepted > std::mem::replace(&mut self.accepted, accepted) * GAIN;
-        let is_spaced = self.last_cut.replace(now).is_none_or(|last| now - last > MIN_CYCLE);
+        self.is_spaced = self.last_cut.replace(now).is_none_or(|last| now - last > MIN_CYCLE);
         let is_sliding = self.count_fall(&cut);
         let was_on_trial = self.is_on_trial;
         let calls_for_step = if was_on_trial { self.judge_step(has_gained) } else { is_sliding };
-        self.is_on_trial = calls_for_step && cut.is_whole && is_spaced;
+        self.is_on_trial = calls_for_step && cut.is_whole && self.is_spaced;
         if !self.is_on_trial {
             return cut.measured_rate;
         }
@@ -80,6 +81,16 @@ impl Slide {
 
     pub(super) fn is_on_trial(&self) -> bool {
         self.is_on_trial
+    }
+
+    /// Whether the latest cut came so soon after the one before that a limit must have caused it.
+    pub(super) fn is_cutting_repeatedly(&self) -> bool {
+        !self.is_spaced
+    }
+
+    /// Whether a trial is under way, or the latest has shown that the service closes whatever it is sent.
+    pub(super) fn suspects_closures(&self) -> bool {
+        self.is_on_trial || self.steps_that_helped >= CONVINCING_STEPS
     }
 
     /// The rate before the latest cut, and before any falls in a row that led up to it.

@@ -6,9 +6,7 @@ use tokio::time::Instant;
 
 use super::background::MAX_RECHECKED_SHARE;
 use super::slide::Cut;
-use super::{
-    AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, MAX_WAIT_SECONDS, Phase, SAVED_SECONDS, Sent, Tally, agree,
-};
+use super::{AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, MAX_WAIT_SECONDS, Phase, Sent, Tally, agree};
 
 /// The share of the measured capacity that is safe. The rest is left to the extra.
 const SAFE_SHARE: f64 = 0.965;
@@ -28,6 +26,8 @@ const UNEXPLAINED_SHARE: f64 = 0.4;
 const CLIMB_SHARE: f64 = 0.15;
 /// A cut that keeps this share of the rate is not worth a recheck.
 const SMALL_CUT: f64 = 0.95;
+/// At most this many seconds of a closure are made up for. Services count by the second, and may save up no more.
+const MAX_CATCH_UP_SECONDS: f64 = 1.0;
 
 impl Controller {
     pub(in crate::batch::pacing) fn is_near_or_above(&self, rate: f64) -> bool {
@@ -35,7 +35,12 @@ impl Controller {
     }
 
     pub(super) fn cut(&mut self, sent: Sent, reply: Tally, now: Instant) {
-        let before = BeforeCut { request: sent.number, rate: self.rate, earned: self.extra.earned() };
+        let before = BeforeCut {
+            request: sent.number,
+            sent_at: sent.at,
+            rate: self.rate,
+            earned: self.extra.earned(),
+        };
         self.meter.record_cut(self.scale(), now);
         let (was_climbing, recheck_misled) = (self.was_climbing(sent, now), self.recheck_misled());
         self.begin_phase(Phase::Paced);
@@ -184,9 +189,12 @@ impl Controller {
         self.begin_phase(Phase::Paced);
         // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
         self.extra.forgive_debt();
-        if self.slide.is_on_trial() {
-            // It may soon close again, so the time that it was closed is made up for at once.
-            self.tokens = self.rate * closed_for.as_secs_f64().min(SAVED_SECONDS);
+        // A short closure may be the rest of a window that the sender filled, and catching up would fill the next one early
+        // too. Only on a slow service are the probes that this takes a large share of the sends.
+        if self.slide.suspects_closures()
+            || began_with_cut && !self.slide.is_cutting_repeatedly() && (is_long || !self.scale().is_slow())
+        {
+            self.make_up_for_closure(now);
         }
         if is_long && self.scale().has_long_round_trip() {
             // What the closure throttled has been given back as extra, which would grow with each closure.
@@ -197,6 +205,13 @@ impl Controller {
                 self.take_back_cut();
             }
         }
+    }
+
+    /// Lets what the closure held back go at once. Otherwise the next measurement would count the closed time against the
+    /// capacity, and closures that are close together would wear the rate away.
+    pub(super) fn make_up_for_closure(&mut self, now: Instant) {
+        let seconds = self.before_cut.map_or(0.0, |before| (now - before.sent_at).as_secs_f64());
+        self.tokens = self.tokens.max(self.rate * seconds.min(MAX_CATCH_UP_SECONDS));
     }
 
     /// The rate at which to send, so that what is accepted is just under the capacity. Only half of the background is

@@ -197,3 +197,35 @@ fn a_request_that_was_already_in_flight_can_end_a_closure_if_it_left_after_the_o
     });
     assert_eq!(is_closed, [true, true, false]);
 }
+
+/// The seconds of its rate that go at once after a closure of `closed` ms. Before it, requests of 12 entries cause the `cuts`.
+fn made_up_seconds(rate: f64, closed: u64, cuts: &[f64]) -> f64 {
+    let mut now = Instant::now();
+    let mut controller = Controller::at_rate(&Limits::new("Test", 25), rate, now);
+    let mut exchange = |wait: u64, throttled: f64| {
+        now += Duration::from_millis(wait);
+        let sent = controller.send(12.0, 12.0, now);
+        controller.record_reply(sent, reply(12.0, throttled), now);
+        controller.is_closed()
+    };
+    for throttled in cuts {
+        exchange(150, 0.0);
+        exchange(10, *throttled);
+    }
+    assert_eq!([exchange(200, 12.0), exchange(closed - 200, 0.0)], [true, false]);
+    controller.tokens / controller.rate
+}
+
+#[test]
+fn up_to_a_second_of_a_closure_is_made_up_for() {
+    let seconds = [600, 5_000].map(|closed| made_up_seconds(1_000.0, closed, &[12.0]));
+    assert!((seconds[0] - 0.6).abs() < 1e-6 && seconds[1] == 1.0, "{seconds:?}");
+}
+
+#[test]
+fn a_closure_that_a_limit_may_have_caused_is_not_made_up_for() {
+    let (partly_accepted, two_in_a_row) = (&[9.0], &[12.0, 12.0]);
+    assert_eq!(made_up_seconds(1_000.0, 600, partly_accepted), 0.0);
+    assert_eq!(made_up_seconds(1_000.0, 600, two_in_a_row), 0.0);
+    assert_eq!([600, 5_000].map(|closed| made_up_seconds(10.0, closed, &[12.0])), [0.0, 1.0]);
+}
