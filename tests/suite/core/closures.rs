@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use relent::{Jitter, Policy};
 use relent_testkit::{Capacity, Fault, Faults, Limiter};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::limited_table::*;
 use crate::support::*;
@@ -144,5 +144,32 @@ async fn a_fast_table_is_soon_seen_to_open_after_a_short_closure() {
         let requests = service.wire().requests(WRITE);
         let first = requests.iter().find(|it| it.sent_at() >= opens && !it.applied().is_empty()).unwrap();
         assert!(first.sent_at() <= opens + ms(60), "{closed}: {:?}", first.sent_at());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_is_not_sent_into_one_closure_after_another() {
+    for period in [520, 550] {
+        let capacity = Capacity::routers(155.0, 2, ms(1_800));
+        let (service, _, writer) =
+            table(Limiter::new().total(capacity).closed(secs(1), ms(240), Some(ms(period))));
+        service.wire().set_round_trip(ms(12));
+        writer.policy(attempts(10)).write_all(pairs(0..4_000)).await.unwrap();
+        let stored: usize = service.wire().requests(WRITE).iter().map(|it| it.applied().len()).sum();
+        assert_eq!(stored, 4_000);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_is_open_for_less_than_a_round_trip_does_not_slow_a_run_to_a_crawl() {
+    // The table needs 20 to 25 s, but a sender that follows its probes at once never meets it open.
+    for (closed, period, round_trip, seconds) in
+        [(1_000, 1_450, 500, 60.0), (1_200, 1_700, 600, 70.0), (1_430, 1_990, 666, 130.0)]
+    {
+        let (service, _, writer) =
+            table(Limiter::new().total(bucket(150.0)).closed(secs(2), ms(closed), Some(ms(period))));
+        service.wire().set_round_trip(ms(round_trip));
+        let report = timeout(secs(200), writer.write_all(pairs(0..3_000))).await.unwrap().unwrap();
+        assert_within(&report, seconds, 3.5);
     }
 }

@@ -133,7 +133,7 @@ impl Backlog {
                 self.queues.push(id, entry);
             }
             State::BackingOff { until, early_end } => {
-                let next_check = early_end.map_or(until, |end| until.min(self.now + end.check_interval()));
+                let next_check = early_end.map_or(until, |_| until.min(self.now + EarlyEnd::CHECK_INTERVAL));
                 self.queues.back_off(id, next_check);
             }
             _ => {}

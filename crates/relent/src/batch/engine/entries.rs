@@ -48,13 +48,9 @@ pub(super) enum EarlyEnd {
 }
 
 impl EarlyEnd {
-    /// How often the entry checks for it. A backoff that is no longer than this runs its course.
-    pub(super) fn check_interval(self) -> Duration {
-        match self {
-            Self::Opening => Duration::from_millis(500),
-            Self::IdleRun => Duration::from_millis(150),
-        }
-    }
+    /// How often the entry checks for it: soon enough to go early in a short opening. A backoff that is no longer than this
+    /// runs its course.
+    pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(150);
 }
 
 /// Which capacity an entry draws on.

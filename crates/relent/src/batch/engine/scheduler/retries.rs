@@ -88,7 +88,7 @@ impl Scheduler {
                 entry.last_delay = next.delay;
                 let early_end = self
                     .early_end(failing, route, is_closed)
-                    .filter(|end| decider.shortest_wait(failing) <= end.check_interval());
+                    .filter(|_| decider.shortest_wait(failing) <= EarlyEnd::CHECK_INTERVAL);
                 Ok(State::BackingOff { until: next.at, early_end })
             }
             Err(cause @ (Cause::SdkGaveUp | Cause::SdkQuotaEmpty)) if self.outages.are_waited_out() => {

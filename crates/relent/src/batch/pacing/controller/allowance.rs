@@ -26,7 +26,7 @@ pub(in crate::batch) struct Allowance {
     pub(in crate::batch) burst: f64,
     /// When there is enough to be worth a request.
     pub(in crate::batch) due: Instant,
-    /// The request should be one entry that has attempts to spare.
+    /// The service may be closed, so the request should take entries that have attempts to spare.
     pub(in crate::batch) is_probe: bool,
 }
 
@@ -64,7 +64,7 @@ impl Controller {
             let wait = Duration::try_from_secs_f64(missing / per_second).unwrap_or(Duration::MAX);
             due = next_overdue.into_iter().fold(later(now, wait.max(Duration::from_micros(1))), Instant::min);
         }
-        Allowance { cost: cost.min(room), burst, due, is_probe: false }
+        Allowance { cost: cost.min(room), burst, due, is_probe: self.awaits_acceptance_after_cut() }
     }
 
     /// The part of an allowed `cost` that goes in the next request. A request meets one router, which has only a share of

@@ -9,6 +9,7 @@ mod closures;
 mod extra;
 mod in_flight;
 mod meter;
+mod openings;
 mod overload;
 mod overshoot;
 mod recheck;
@@ -29,6 +30,7 @@ use self::closures::LongClosures;
 use self::extra::{Extra, Scale};
 use self::in_flight::InFlight;
 use self::meter::Meter;
+use self::openings::Openings;
 use self::overload::Overload;
 pub(super) use self::overload::WATCHED_ATTEMPTS;
 use self::overshoot::Overshoot;
@@ -89,6 +91,7 @@ pub(super) struct Controller {
     spread: Spread,
     meter: Meter,
     long_closures: LongClosures,
+    openings: Openings,
     overload: Overload,
     overshoot: Overshoot,
     rechecks: Rechecks,
@@ -163,6 +166,7 @@ impl Controller {
             spread: Spread::default(),
             meter: Meter::default(),
             long_closures: LongClosures::default(),
+            openings: Openings::default(),
             overload: Overload::default(),
             overshoot: Overshoot::default(),
             rechecks: Rechecks::default(),
@@ -254,7 +258,15 @@ impl Controller {
     pub(super) fn record_reply(&mut self, sent: Sent, reply: Tally, now: Instant) {
         self.advance(now);
         self.in_flight.record_reply(sent.number, (!sent.was_resent).then(|| now - sent.at));
-        if reply.entries == 0.0 || self.is_stray_throttle(reply) {
+        if reply.entries == 0.0 {
+            return;
+        }
+        let is_news = sent.cuts == self.cuts;
+        // Over a short round trip it is a crowd, and not the clock, that closes a service again so soon.
+        if is_news && self.scale().has_long_round_trip() {
+            self.openings.record_reply(reply.is_all_throttled());
+        }
+        if self.is_stray_throttle(reply) {
             return;
         }
         let began_with_cut = self.cut_may_have_been_a_closure();
@@ -274,7 +286,6 @@ impl Controller {
         if has_reopened_within_pause && self.slide.suspects_closures() {
             self.make_up_for_closure(now);
         }
-        let is_news = sent.cuts == self.cuts;
         if is_news && sent.is_recheck {
             return self.settle_recheck(reply, now);
         }

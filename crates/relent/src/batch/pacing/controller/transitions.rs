@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::background::MAX_RECHECKED_SHARE;
+use super::overload::Overload;
 use super::slide::Cut;
 use super::{AGREEMENT, BeforeCut, Controller, FEW_ENTRIES, MAX_WAIT_SECONDS, Phase, Sent, Tally, agree};
 
@@ -189,11 +190,16 @@ impl Controller {
         self.begin_phase(Phase::Paced);
         // The extra did not cause the closure. On a slow service, paying for each would leave it no time to search.
         self.extra.forgive_debt();
+        let wait = self.openings.record(now);
+        if let Some(wait) = wait {
+            // The misses throttled most of what was sent, which would pass for a crowd.
+            (self.paused_until, self.overload) = (now + wait, Overload::default());
+        }
         // A short closure may be the rest of a window that the sender filled, and catching up would fill the next one early
         // too. Only on a slow service are the probes that this takes a large share of the sends.
-        if self.slide.suspects_closures()
-            || began_with_cut && !self.slide.is_cutting_repeatedly() && (is_long || !self.scale().is_slow())
-        {
+        let is_worth_the_risk = is_long || !self.scale().is_slow();
+        let came_unprovoked = began_with_cut && !self.slide.is_cutting_repeatedly();
+        if wait.is_some() || self.slide.suspects_closures() || came_unprovoked && is_worth_the_risk {
             self.make_up_for_closure(now);
         }
         if is_long && self.scale().has_long_round_trip() {

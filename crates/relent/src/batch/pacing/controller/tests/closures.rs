@@ -26,20 +26,21 @@ fn a_closure_is_probed_with_single_entries_and_the_rate_survives_it() {
 }
 
 #[test]
-fn after_a_cut_only_a_few_entries_go_until_one_is_accepted() {
+fn after_a_cut_only_a_few_entries_go_as_probes_until_one_is_accepted() {
     let mut sender = Sender::new();
     sender.run(10, bucket(1000.0));
     let Sender { mut controller, mut now, .. } = sender;
     let mut exchange = |throttled: f64| {
         now += Duration::from_millis(500);
-        let allowed = controller.allowance(1e9, now).cost;
+        let allowed = controller.allowance(1e9, now);
         let sent = controller.send(3.0, 3.0, now);
         controller.record_reply(sent, reply(3.0, throttled), now + ROUND_TRIP);
         allowed
     };
     let [_, before, after_cut, after_acceptance] = [0.0, 3.0, 0.0, 0.0].map(&mut exchange);
-    assert!(before > 20.0 && after_acceptance > 20.0, "{before} {after_acceptance}");
-    assert_eq!(after_cut, FEW_ENTRIES);
+    assert!(before.cost > 20.0 && after_acceptance.cost > 20.0, "{before:?} {after_acceptance:?}");
+    assert_eq!(after_cut.cost, FEW_ENTRIES);
+    assert_eq!([before, after_cut, after_acceptance].map(|it| it.is_probe), [false, true, false]);
 }
 
 #[test]
