@@ -27,7 +27,7 @@ const KINDS: [&str; 9] = [
 
 #[derive(Args)]
 pub struct Options {
-    #[arg(long, default_value_t = 2_200_000)]
+    #[arg(long, default_value_t = 2_300_000)]
     first_seed: u64,
     #[arg(long, default_value_t = 1_000)]
     runs: u64,
